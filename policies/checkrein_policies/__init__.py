@@ -1,0 +1,1 @@
+"""The built-in policies. They use only what `checkrein` exports, as any plugin does."""

@@ -1,0 +1,33 @@
+"""Durations as people write them: `90`, `90s`, `1h30m`, `30d`."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1, "ms": 0.001}
+_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[wdhms]) ?")
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not text or _PART.sub("", text):
+        raise ValueError(f'"{text}" is not a duration. Write it like 90s, 15m, 8h or 30d')
+    return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{round(seconds, 2):g}s"
+    parts, left = [], round(seconds)
+    for unit in "dhms":
+        count, left = divmod(left, int(_SECONDS[unit]))
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, json_schema_extra={"format": "duration"})]
+"""The type of a setting that is written as a duration and read as seconds."""

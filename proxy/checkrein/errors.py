@@ -1,0 +1,28 @@
+"""The errors that the proxy itself reports."""
+
+
+class ProxyError(Exception):
+    """A request can't be served. The client gets it in its API's own error shape."""
+
+    def __init__(self, status: int, code: str, message: str, *, retry: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.retry = retry
+        """Whether sending the same request again can help."""
+
+
+class StoreError(ProxyError):
+    """The store can't be read or written."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(503, "store_unavailable", message, retry=True)
+
+
+class SetupError(Exception):
+    """A command can't do its work. The message is one line that says what is wrong, where, and what to do."""
+
+
+def bad_request(message: str, code: str = "invalid_request") -> ProxyError:
+    return ProxyError(400, code, message)

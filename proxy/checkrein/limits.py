@@ -1,0 +1,43 @@
+"""Limits that a policy declares, and the spend that counts against them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Scope = Literal["session", "key", "team", "global"]
+Unit = Literal["tokens", "usd", "calls", "duration"]
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A ceiling on spend. The pipeline reserves against it before each call, and settles afterwards."""
+
+    unit: Unit
+    amount: float
+    """Tokens, dollars, calls or seconds."""
+    scope: Scope = "session"
+    window: str | None = None
+    """A calendar window in UTC, such as `1h`, `1d` or `1mo`, for a scope wider than the session."""
+    hard: bool = True
+    max_wait: float = 60.0
+    """How many seconds a call waits while only other calls' reservations block it."""
+
+
+@dataclass(frozen=True)
+class Balance:
+    """Where a limit stands, in its own unit. `limit` includes what operators have granted."""
+
+    used: float
+    limit: float
+
+    @property
+    def left(self) -> float:
+        return max(self.limit - self.used, 0)
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What a session has used."""
+
+    tokens: int = 0
+    usd: float = 0.0
+    calls: int = 0

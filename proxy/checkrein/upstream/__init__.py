@@ -1,0 +1,1 @@
+"""Where calls go: providers over HTTP, or through LiteLLM."""

@@ -1,0 +1,47 @@
+"""What the pipeline needs from an upstream."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+Headers = Sequence[tuple[str, str]]
+
+
+class Outgoing(Struct, frozen=True):
+    """A request for a provider, in the format of the client's API."""
+
+    api: str
+    """`chat`, `responses` or `messages`: the API of this route, or the one whose family it belongs to."""
+    path: str
+    """After the base URL, such as `/chat/completions` or `/embeddings`."""
+    body: bytes
+    model: str = ""
+    headers: Headers = ()
+    """The client's, without those that concern only the hop to the proxy."""
+    method: str = "POST"
+    query: str = ""
+
+
+class Answer(Protocol):
+    """A provider's reply, in the format of the client's API. An error status is an answer like any other."""
+
+    @property
+    def status(self) -> int: ...
+
+    @property
+    def headers(self) -> Headers:
+        """Those to pass on to the client, `Content-Type` among them."""
+
+    async def read(self) -> bytes:
+        """The next bytes of the body as they arrive; empty at its end. Raises `ProxyError` if it breaks off."""
+
+    def close(self) -> None:
+        """Releases the connection, and ends the provider's work if the body was not read to its end."""
+
+
+class Upstream(Protocol):
+    async def send(self, outgoing: Outgoing) -> Answer:
+        """Raises `ProxyError`, with the code `upstream_unreachable` only if the provider can't have got the request."""
+
+    async def close(self) -> None: ...
