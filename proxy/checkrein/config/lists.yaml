@@ -1,0 +1,17 @@
+# The ready-made lists of policies, for `policies: NAME` and `{use: NAME}`.
+
+# Cautious: an agent may write back what it read, so the result of a step that reads a file stays as it is.
+defaults:
+  - {use: tracebacks}
+  - {use: tool_output}
+  - {use: errors}
+  - {use: loops}
+  - {use: final_answer}
+
+# Tuned to save the most. It cuts reads too.
+lean:
+  - {use: tracebacks, cut_reads: true}
+  - {use: tool_output, max_tokens: 1200, cut_reads: true}
+  - {use: errors}
+  - {use: loops}
+  - {use: final_answer}
