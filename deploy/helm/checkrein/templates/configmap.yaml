@@ -1,0 +1,24 @@
+{{- $admin := dict "listen" "0.0.0.0:9464" "token" "${file:/etc/checkrein/secrets/admin-token}" }}
+{{- $grace := printf "%ds" (int .Values.shutdownGraceSeconds) }}
+{{- $store := "${file:/etc/checkrein/secrets/redis-url}" }}
+{{- $fixed := dict "listen" "0.0.0.0:4141" "admin" $admin "store" $store "shutdown_grace" $grace }}
+{{- range $setting, $_ := $fixed }}
+{{- if hasKey $.Values.config $setting }}
+{{- fail (printf "config.%s is set by the chart: remove it. See secretName and shutdownGraceSeconds in values.yaml." $setting) }}
+{{- end }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "checkrein.name" . }}
+  labels:
+    {{- include "checkrein.labels" . | nindent 4 }}
+data:
+  checkrein.yaml: |
+    {{- toYaml $fixed | nindent 4 }}
+    {{- with .Values.config }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  {{- with .Values.policyFiles }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
