@@ -1,0 +1,62 @@
+"""Folds runs of lines that the model has been shown already, word for word, in a recent result."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from checkrein_policies.outputs import signs
+from checkrein_policies.outputs.excerpt import ADVICE
+
+LOOK_BACK = 20
+"""How many results back a run may have been shown. A client may drop older ones, and a model lose sight of them."""
+
+_MIN_CHARACTERS = 150
+
+
+class Shown:
+    """The lines of a thread's results, in order. A run is found by its first three."""
+
+    def __init__(self) -> None:
+        self._results: list[list[str]] = []
+        self._places: dict[tuple[str, ...], tuple[int, int]] = {}
+
+    def add(self, text: str) -> None:
+        lines = text.split("\n")
+        number = len(self._results)
+        self._results.append(lines)
+        # Backwards, so that a result's first occurrence wins: it has the most after it.
+        for at in range(len(lines) - 3, -1, -1):
+            self._places[lines[at], lines[at + 1], lines[at + 2]] = number, at
+
+    def fold(self, text: str) -> str:
+        lines = text.split("\n")
+        kept: list[str] = []
+        at = 0
+        while at < len(lines):
+            length = self._match(lines, at)
+            kept += _folded(lines[at : at + length]) if length else [lines[at]]
+            at += length or 1
+        return "\n".join(kept)
+
+    def _match(self, lines: list[str], at: int) -> int:
+        place = self._places.get(tuple(lines[at : at + 3]))
+        if place is None or place[0] < len(self._results) - LOOK_BACK:
+            return 0
+        earlier, start = self._results[place[0]], place[1]
+        most = min(len(lines) - at, len(earlier) - start)
+        return next((length for length in range(most) if lines[at + length] != earlier[start + length]), most)
+
+
+def _folded(run: list[str]) -> Iterator[str]:
+    """Its first and last lines stay, so that the model can find the run, and so does an error that came again."""
+    yield run[0]
+    for stays, group in groupby(run[1:-1], _stays):
+        lines = list(group)
+        if stays or len(lines) < 2 or sum(map(len, lines)) < _MIN_CHARACTERS:
+            yield from lines
+        else:
+            yield f"[... {len(lines)} lines cut: the same as in an earlier result]"
+    yield run[-1]
+
+
+def _stays(line: str) -> bool:
+    return signs.is_failure(line) or bool(signs.WRAPPER.match(line)) or ADVICE in line

@@ -1,0 +1,66 @@
+"""What makes a line of a tool's output worth keeping. Every pattern takes time in line with the line's length."""
+
+import re
+
+# A framework's own markup, and an exit status. The model reads the rest of the result in their light.
+WRAPPER = re.compile(
+    r"</?[a-z_]{3,30}>(?:[^<]{0,40}</?[a-z_]{3,30}>)?\s*$|\d+ characters elided|Observation:"
+    r"|(?i:(?:process |command )?exit(?:ed with)?[ _](?:code|status):? -?\d)"
+)
+
+_EXCEPTION = re.compile(
+    # A message follows the colon, which tells `KeyError: 'x'` from `except KeyError:`.
+    r"(?:Error|Exception|Exit|Interrupt|Failure|Fault|Timeout|NotFound|DoesNotExist)(?: \[\w{1,40}\])?: +[^\s#]"
+    r"|^\s*(?:\w{1,80}\.){0,12}[A-Z]\w{0,80}(?:Error|Exception|Interrupt|Iteration):?\s*$"
+    r"|^(?:[a-z_]\w{0,80}\.){1,12}[A-Z]\w{0,80}: |^(?:Exception|StopIteration)\b|^E {2,}\S"
+    r"|^\s*(?:Caused by: |panic: |Exception in thread |Segmentation fault)|' panicked at "
+)
+_FAILURE = re.compile(
+    r"\b(?:ERROR|FAIL|FAILED|FATAL|CRITICAL|Killed|npm ERR)\b|\b(?:[Ee]rror|[Ff]atal)(?:\[\w{1,12}\]| TS\d{1,6})?: "
+    r"|^not ok |\b\d{1,9} (?:failed|passed|failing)\b|No such file|command not found|[Pp]ermission denied"
+)
+# One quick search rules out nearly every line, before the two slow patterns above.
+_TROUBLE = re.compile(
+    r"rror|xce|Exit|rupt|ail|ault|Timeout|ound|Exist|Iter|aused|panic|ERR|FA[IT]|CRIT|Kill|atal|not ok|passed|such|"
+    r"denied|^E  |^[\w.]{3,200}: "
+)
+
+# `cat -n`, `grep -n` and diffs put something before the code.
+DEFINITION = re.compile(
+    r"[\s\d:|→+-]{0,40}(?:(?:export|default|pub|public|private|protected|static|async|abstract|final) ){0,4}"
+    r"(?:def|class|function|func|fn|struct|enum|interface|trait|impl|type|module) [\w(]"
+    r"|diff --git |@@ |[\s\d]{0,12}#{2,4} \w|\S{1,200}/\S{0,200}:$"
+)
+PATH = re.compile(r"\w/[\w.-]{1,80}\.[A-Za-z]{1,4}\b")
+FRAME = re.compile(r'\s*(?:File "|at \S)')
+
+_NAME = re.compile(r"[^\W\d]\w{3,}")
+_NOISE = re.compile(r"\d{3}|\d[a-f]{1,4}\d")
+_NUMBER = re.compile(r"\d+")
+
+
+def is_exception(line: str) -> bool:
+    return bool(_TROUBLE.search(line) and _EXCEPTION.search(line))
+
+
+def is_failure(line: str) -> bool:
+    """Whether it reports an exception, any other error, or how a test run ended."""
+    return bool(_TROUBLE.search(line) and (_EXCEPTION.search(line) or _FAILURE.search(line)))
+
+
+def names(text: str) -> set[str]:
+    return set(_NAME.findall(text))
+
+
+def worth(name: str) -> float:
+    """How much a name tells the model: it can guess a plain word, never an identifier, and seldom needs a hash."""
+    if _NOISE.search(name):
+        return 0.2
+    if "_" in name or not name[1:].islower():
+        return 2.0
+    return 1.0 if len(name) > 6 else 0.4
+
+
+def shape(line: str) -> str:
+    """Equal for lines that differ only in their numbers and spacing."""
+    return " ".join(_NUMBER.sub("0", line).split())

@@ -1,0 +1,87 @@
+"""Drops what a terminal would not have left on its screen: control codes, and progress that was drawn over."""
+
+import re
+
+from checkrein_policies.outputs.signs import is_failure, shape
+
+_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[78=>M])")
+_ESCAPED = re.compile(r"\\(?:[rb]|u00(?:1[bB]|0[8dD])|u2501)")
+_PROGRESS = re.compile(r"\d ?%|\d/\d|\.\.\.|[…━█▏⠁-⣿]|[=#]{3}|B/s|it/s|\bETA\b|  $|^\W*$")
+# A frame of tqdm, pip or Keras, alone on its line because the tool turned each carriage return into a line end.
+_FRAME = re.compile(
+    r"(?P<label>.{0,120}?) {0,3}(?P<percent>\d{1,3})%\|[^|]*\| [^\[]*\[[^\]]*\]\s*$"
+    r"| *[━╸╺]{10}[━╸╺ ]* (?P<bytes>[\d.]+)/[\d.]+ \w+ [^\n]{0,20}eta [\d:-]+\s*$"
+    r"| *(?P<batch>\d+)/\d+ \[[=>.]{10,}\] - ETA"
+)
+
+
+def is_drawn(text: str) -> bool:
+    """Whether `as_shown` could change it. This runs on every result, so single characters, the quickest, go first."""
+    return (
+        "\x1b" in text
+        or "\r" in text
+        or "\b" in text
+        or "━" in text
+        or ("|" in text and "%" in text and "%|" in text)
+        or ("]" in text and "] - ETA" in text)
+    )
+
+
+def is_drawn_in_json(text: str) -> bool:
+    """Whether it may hold one of those characters as an escape."""
+    return "\\" in text and _ESCAPED.search(text) is not None
+
+
+def as_shown(text: str) -> str:
+    if not is_drawn(text):
+        return text
+    lines = _CODE.sub("", text).split("\n")
+    return "\n".join(_last_frames([_overwritten(line) if "\r" in line or "\b" in line else line for line in lines]))
+
+
+def _overwritten(line: str) -> str:
+    body = line.rstrip("\r")
+    parts = [_backspaced(part) for part in body.split("\r")]
+    while len(parts) > 1 and not parts[-1].strip():
+        parts.pop()
+    shapes = ["", *map(shape, parts)]
+    # A carriage return can be data, or an old Mac's line end, so only what looks like progress goes.
+    kept = [
+        part
+        for at, part in enumerate(parts[:-1], 1)
+        if not (_PROGRESS.search(part) or (" " in shapes[at] and shapes[at] in (shapes[at - 1], shapes[at + 1])))
+        or (is_failure(part) and shapes[at] != shapes[at + 1])
+    ]
+    return "\r".join([*kept, parts[-1]]) + line[len(body) :]
+
+
+def _backspaced(text: str) -> str:
+    if "\b" not in text:
+        return text
+    screen: list[str] = []
+    cursor = 0
+    for character in text:
+        if character == "\b":
+            cursor = max(cursor - 1, 0)
+        else:
+            screen[cursor : cursor + 1] = character
+            cursor += 1
+    return "".join(screen)
+
+
+def _last_frames(lines: list[str]) -> list[str]:
+    """Of the frames of one bar that follow each other, the last. A bar that starts again is another bar."""
+    kept: list[str] = []
+    bar, done, place = None, 0.0, 0
+    for line in lines:
+        frame = _FRAME.match(line) if "%|" in line or "━" in line or "] - ETA" in line else None
+        if frame and not is_failure(line):
+            label = (frame["label"] or "").strip()
+            now = float((frame["percent"] or frame["bytes"] or frame["batch"]).partition(".")[0][:15] or 0)
+            if label == bar and now >= done:
+                del kept[place:]
+            bar, done, place = label, now, len(kept)
+        elif line.strip():
+            bar = None
+        kept.append(line)
+    return kept
