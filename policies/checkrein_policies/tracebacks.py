@@ -1,0 +1,27 @@
+"""The `tracebacks` policy."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from checkrein import Message, Policy
+from checkrein_policies.traces import shorten
+
+
+class Tracebacks(Policy):
+    """Shorten the stack traces in tool results, and leave the text around them as it is."""
+
+    mode: Literal["trim", "message", "full"] = "trim"
+    """`trim` keeps every exception, the innermost frame and the user's own frames, each with its failing line.
+    `message` keeps the exceptions alone. `full` changes nothing."""
+    frames: int = Field(default=50, ge=1)
+    """The most frames that `trim` keeps of one stack. Past it, those in the middle go."""
+    cut_reads: bool = False
+    """Also shorten traces in the result of a step that reads a file. An agent may write back what it read."""
+
+    def rewrite(self, message: Message) -> str | None:
+        if message.kind != "tool_result" or self.mode == "full":
+            return None
+        if message.call is not None and message.call.reads_file and not self.cut_reads:
+            return None
+        return shorten(message.text, self.frames if self.mode == "trim" else 0)

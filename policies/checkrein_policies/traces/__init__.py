@@ -1,0 +1,66 @@
+"""Finds the stack traces in a text, and shortens them.
+
+A parser recognises frames, never exceptions, and only what it recognised can be cut. So an exception of any shape, and
+a trace in an unknown format, stay. Parsers and their patterns take linear time: a tool's result is hostile input.
+"""
+
+from collections.abc import Iterator
+
+from checkrein_policies.traces import go, ipython, java, node, pytest, python, rich, rust
+from checkrein_policies.traces.escapes import json_strings
+from checkrein_policies.traces.folding import fold
+from checkrein_policies.traces.lines import Edit, Lines
+from checkrein_policies.traces.stacks import Format, Stack
+
+_FORMATS = (python.FORMAT, pytest.FORMAT, ipython.FORMAT, rich.FORMAT, rust.FORMAT, java.FORMAT, node.FORMAT, go.FORMAT)
+_HINTS = tuple(dict.fromkeys(hint for form in _FORMATS for hint in form.hints))
+_JSON_DEPTH = 3
+"""A tool's JSON, in a protocol's JSON, in a framework's JSON."""
+
+
+def shorten(text: str, frames: int) -> str | None:
+    """Returns the text with at most `frames` frames in each stack, or None if there is nothing to cut."""
+    if not _may_hold_trace(text):
+        return None
+    pieces = []
+    done = 0
+    for edit in _edits(text, frames, _JSON_DEPTH):
+        pieces += [text[done : edit.start], edit.text]
+        done = edit.end
+    return "".join([*pieces, text[done:]]) if pieces else None
+
+
+def _may_hold_trace(text: str) -> bool:
+    return any(hint in text for hint in _HINTS)
+
+
+def _edits(text: str, frames: int, depth: int) -> Iterator[Edit]:
+    """Yields edits in order. They don't overlap, and together they make the text shorter."""
+    lines = Lines(text)
+    done = 0
+    for stack in _stacks(lines, [form for form in _FORMATS if any(hint in text for hint in form.hints)]):
+        edits = fold(lines, stack, frames)
+        if edits:
+            yield from _escaped_edits(text, done, edits[0].start, frames, depth)
+            yield from edits
+            done = edits[-1].end
+    yield from _escaped_edits(text, done, len(text), frames, depth)
+
+
+def _stacks(lines: Lines, formats: list[Format]) -> Iterator[Stack]:
+    floor = 0
+    for at, line in enumerate(lines.plain):
+        if at < floor or not line:
+            continue
+        for form in formats:
+            if form.opening.match(line) and (stack := form.parse(lines, at, floor)):
+                yield stack
+                floor = stack.end
+                break
+
+
+def _escaped_edits(text: str, start: int, end: int, frames: int, depth: int) -> Iterator[Edit]:
+    if depth:
+        for string in json_strings(text, start, end):
+            if _may_hold_trace(string.value):
+                yield from string.escape(list(_edits(string.value, frames, depth - 1)))
