@@ -226,6 +226,8 @@ class ScriptedModel:
             case "GET", ["v1", "models"]:
                 listed = {"id": "scripted", "object": "model", "created": 0, "owned_by": "tests"}
                 return web.json_response({"object": "list", "data": [listed]})
+            case "GET", ["v1", "responses"]:
+                return web.Response(status=426)  # Codex, refused its WebSocket so, goes on over HTTP at once
             case "GET", ["v1", "responses", name] if name in self._responses:
                 return web.json_response(self._responses[name])
             case "POST", ["v1", "messages", "count_tokens"]:

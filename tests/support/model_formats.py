@@ -47,6 +47,19 @@ class Event:
         return f"{name}data: {json.dumps(self.data)}\n\n".encode()
 
 
+def declared_tools(request):
+    """A request's tools by name, in any API, those in namespaces and in `additional_tools` items included."""
+    items = request.get("input") if isinstance(request.get("input"), list) else []
+    holders = [request, *(item for item in items if isinstance(item, dict))]
+    tools = {}
+    for tool in (tool for holder in holders for tool in holder.get("tools") or []):
+        if tool.get("type") == "namespace":
+            tools |= {inner["name"]: {**inner, "namespace": tool["name"]} for inner in tool["tools"]}
+        else:
+            tools[tool.get("function", tool).get("name")] = tool
+    return tools
+
+
 def openai_error(status):
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     return {"error": {"message": "The scripted model refused.", "type": kind, "param": None, "code": "scripted"}}
@@ -120,9 +133,16 @@ class Responses:
             content = [{"type": "output_text", "text": answer.text, "annotations": [], "logprobs": []}]
             items.append({"id": new_id("msg_"), "type": "message", "role": "assistant", "content": content})
             items[-1]["status"] = "completed"
+        tools = declared_tools(request)
         for name, arguments in answer.calls:
-            call = {"call_id": new_id("call_"), "name": name, "arguments": arguments, "status": "completed"}
-            items.append({"id": new_id("fc_"), "type": "function_call", **call})
+            tool = tools.get(name, {})
+            call = {"call_id": new_id("call_"), "name": name, "status": "completed"}
+            if "namespace" in tool:
+                call["namespace"] = tool["namespace"]
+            if tool.get("type") == "custom":
+                items.append({"id": new_id("ctc_"), "type": "custom_tool_call", **call, "input": arguments})
+            else:
+                items.append({"id": new_id("fc_"), "type": "function_call", **call, "arguments": arguments})
         items[-1]["status"] = self.status
         usage = {
             "input_tokens": answer.input,
@@ -165,7 +185,7 @@ class Responses:
         yield "created", {"response": opened}
         yield "in_progress", {"response": opened}
         for index, item in enumerate(self.response["output"]):
-            filled = {"reasoning": "summary", "message": "content", "function_call": "arguments"}[item["type"]]
+            filled = next(key for key in ("summary", "content", "arguments", "input") if key in item)
             empty = {**item, filled: type(item[filled])(), "status": "in_progress"}
             yield "output_item.added", {"output_index": index, "item": empty}
             yield from self._filling(item, {"item_id": item["id"], "output_index": index})
@@ -177,6 +197,11 @@ class Responses:
             for piece in self.answer.pieces(item["arguments"]):
                 yield "function_call_arguments.delta", {**place, "delta": piece}
             yield "function_call_arguments.done", {**place, "name": item["name"], "arguments": item["arguments"]}
+            return
+        if item["type"] == "custom_tool_call":
+            for piece in self.answer.pieces(item["input"]):
+                yield "custom_tool_call_input.delta", {**place, "delta": piece}
+            yield "custom_tool_call_input.done", {**place, "input": item["input"]}
             return
         if item["type"] == "reasoning":
             part, part_kind, text_kind = item["summary"][0], "reasoning_summary_part", "reasoning_summary_text"
