@@ -1,0 +1,31 @@
+import json
+
+import scenario
+from openai import OpenAI
+
+client = OpenAI(base_url=scenario.URL, api_key=scenario.KEY)
+parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+tools = [{"type": "function", "function": {"name": "lookup", "parameters": parameters}}]
+
+
+def complete(**request):
+    if not scenario.STREAM:
+        return client.chat.completions.create(**request)
+    with client.chat.completions.stream(**request) as stream:
+        return stream.get_final_completion()
+
+
+def ask(words):
+    messages = [{"role": "user", "content": words}]
+    for _ in range(scenario.MAX_STEPS):
+        message = complete(model=scenario.MODEL, messages=messages, tools=tools).choices[0].message
+        if not message.tool_calls:
+            return message.content
+        messages.append(message)
+        for call in message.tool_calls:
+            result = scenario.lookup(**json.loads(call.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+    return "Out of steps."
+
+
+scenario.play(ask)
