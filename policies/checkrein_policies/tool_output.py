@@ -29,9 +29,9 @@ class ToolOutput(Policy):
     ignore_tools: list[str] = []
     """Globs of tools whose results are never changed."""
     cut_reads: bool = False
-    """Also tidy the result of a step that reads a file. Otherwise it stays exactly as it is, up to `max_tokens`."""
+    """Also tidy and fold the result of a step that reads a file. Otherwise it stays as it is, up to `max_tokens`."""
     fold_repeats: bool = False
-    """Fold runs of lines that a recent result has shown, except in reads and JSON. The store keeps a folded result."""
+    """Fold runs of lines that a recent result has shown, except in JSON. The store keeps each folded result."""
 
     _nothing_to_fold: set[int] = PrivateAttr(default_factory=set)
 
@@ -72,8 +72,8 @@ class ToolOutput(Policy):
         for at, result in enumerate(results[start:], start):
             text = "" if result.removed else result.text
             if at in open_at:
-                if not (_is_read(result) or self._ignores(result) or is_json(text)):
-                    text = shown.fold(text)
+                if (self.cut_reads or not _is_read(result)) and not (self._ignores(result) or is_json(text)):
+                    text = shown.fold(text, is_read=_is_read(result))
                 if text != result.text and count_tokens(text) < count_tokens(result.text):
                     folds.append(Replace(result, text))
                 else:

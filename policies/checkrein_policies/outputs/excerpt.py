@@ -9,11 +9,11 @@ Measure = Callable[[str], int]
 ADVICE = "Too long to show whole. To see what was cut, ask for less: a line range, a search or a filter."
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_MARK_TOKENS = 8
+_MARK_TOKENS = 5
 
 
 def mark(count: int, unit: str, advice: str = "") -> str:
-    return f"[... {count} {unit}{'' if count == 1 else 's'} cut{'. ' + advice if advice else ''}]"
+    return f"[{count} {unit}{'' if count == 1 else 's'} cut{'. ' + advice if advice else ''}]"
 
 
 class Excerpt:
@@ -35,7 +35,7 @@ class Excerpt:
         if len(line) * 4 <= limit or (len(line) < limit * 16 and self._measure(line) <= limit):
             yield line
             return
-        size = max(min(limit, 200), 8)
+        size = max(min(limit, 200), 24)
         start = 0
         while len(line) - start > size:
             end = start + size
@@ -82,7 +82,7 @@ class Excerpt:
             end = start + len(list(run))
             size = self._offsets[end] - self._offsets[start]
             ends_line = self.parts[end - 1].endswith("\n")
-            if kept or (size < 40 and self._measure("".join(self.parts[start:end])) <= _MARK_TOKENS):
+            if kept or (size < 60 and self._measure("".join(self.parts[start:end])) <= _MARK_TOKENS):
                 pieces += self.parts[start:end]
             else:
                 whole = (start == 0 or self.parts[start - 1].endswith("\n")) and (ends_line or end == len(self.parts))

@@ -14,7 +14,7 @@ _OPENING = re.compile(r'[ \t\r\n]*[\[{"]')
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-_MARK_TOKENS = 10
+_MARK_TOKENS = 8
 # With less than this, a value that is cut says nothing, so it is better to show fewer values.
 _MIN_SHARE = 60
 _ATTEMPTS = 8
@@ -78,7 +78,7 @@ def cut_json(text: str, max_tokens: int) -> str:
         root = _node("", parsed)
         whole = root.whole()
         tokens = count_tokens(whole)
-        if tokens <= max_tokens:
+        if tokens <= max_tokens and len(whole) < len(text):
             return whole
         # Sizes are estimates, so the room shrinks until the result really fits.
         room = max_tokens - count_tokens(ADVICE)

@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Iterable
 
 from checkrein import count_tokens
@@ -18,10 +17,8 @@ _FAILURES = 0.4
 _CONTEXT = 0.15
 
 # On the scale of `signs.worth`.
-_DEFINITION = 4.0
+_DEFINITION = 2.0
 _PATH = 0.5
-_MANY_USES = 4
-_POW = 0.5
 
 # After this many lines in a row that don't fit, the room is as good as used.
 _MISFITS = 50
@@ -33,7 +30,8 @@ def outline(text: str, max_tokens: int, measure: Measure = count_tokens, advice:
     down = range(len(parts))
     up = down[::-1]
     failures = [at for at in up if signs.is_failure(parts[at])]
-    exceptions = _varied(parts, (at for at in failures if signs.is_exception(parts[at])))
+    raised = {at for at in failures if signs.is_exception(parts[at])} | {at for at in up if signs.ends_trace(parts, at)}
+    exceptions = _varied(parts, sorted(raised, reverse=True))
 
     excerpt.keep(0)
     excerpt.keep(up[0])
@@ -101,9 +99,7 @@ def _pick_by_names(excerpt: Excerpt) -> None:
     """Keeps the lines that tell the most for their tokens, each judged by the names that no kept line shows."""
     parts, kept = excerpt.parts, excerpt.kept
     names = [signs.names(part) for part in parts]
-    # A name that many lines use is what the text is about.
-    uses = Counter(name for line in names for name in line)
-    worth = {name: signs.worth(name) * min(count, _MANY_USES) ** _POW for name, count in uses.items()}
+    worth = {name: signs.worth(name) for name in set().union(*names)}
     shown = {name for line, is_kept in zip(names, kept, strict=True) if is_kept for name in line}
 
     def gain(at: int) -> float:
@@ -115,7 +111,9 @@ def _pick_by_names(excerpt: Excerpt) -> None:
         return new + _PATH if new and "/" in part and signs.PATH.search(part) else new
 
     # A line's gain only falls, so it is judged again, and counted, only when it comes to the top.
-    queue = [(-value / (len(parts[at]) / 5 + 1), at) for at in range(len(parts)) if not kept[at] and (value := gain(at))]
+    queue = [
+        (-value / (len(parts[at]) / 5 + 1), at) for at in range(len(parts)) if not kept[at] and (value := gain(at))
+    ]
     heapq.heapify(queue)
     misfits = 0
     while queue and misfits < _MISFITS:

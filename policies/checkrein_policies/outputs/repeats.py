@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from checkrein_policies.outputs import signs
-from checkrein_policies.outputs.excerpt import ADVICE
+from checkrein_policies.outputs.excerpt import ADVICE, mark
 
 LOOK_BACK = 20
 """How many results back a run may have been shown. A client may drop older ones, and a model lose sight of them."""
 
-_MIN_CHARACTERS = 150
+# The fewest characters worth a fold. An agent reads a file to work from it, so small folds would only break it up.
+_LEAST = 100
+_LEAST_IN_A_READ = 500
 
 
 class Shown:
@@ -27,13 +29,14 @@ class Shown:
         for at in range(len(lines) - 3, -1, -1):
             self._places[lines[at], lines[at + 1], lines[at + 2]] = number, at
 
-    def fold(self, text: str) -> str:
+    def fold(self, text: str, *, is_read: bool) -> str:
+        least = _LEAST_IN_A_READ if is_read else _LEAST
         lines = text.split("\n")
         kept: list[str] = []
         at = 0
         while at < len(lines):
             length = self._match(lines, at)
-            kept += _folded(lines[at : at + length]) if length else [lines[at]]
+            kept += _folded(lines[at : at + length], least) if length else [lines[at]]
             at += length or 1
         return "\n".join(kept)
 
@@ -46,15 +49,15 @@ class Shown:
         return next((length for length in range(most) if lines[at + length] != earlier[start + length]), most)
 
 
-def _folded(run: list[str]) -> Iterator[str]:
+def _folded(run: list[str], least: int) -> Iterator[str]:
     """Its first and last lines stay, so that the model can find the run, and so does an error that came again."""
     yield run[0]
     for stays, group in groupby(run[1:-1], _stays):
         lines = list(group)
-        if stays or len(lines) < 2 or sum(map(len, lines)) < _MIN_CHARACTERS:
+        if stays or len(lines) < 2 or sum(map(len, lines)) < least:
             yield from lines
         else:
-            yield f"[... {len(lines)} lines cut: the same as in an earlier result]"
+            yield mark(len(lines), "line", "Same as in an earlier result")
     yield run[-1]
 
 

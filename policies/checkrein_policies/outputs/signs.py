@@ -34,6 +34,7 @@ DEFINITION = re.compile(
 PATH = re.compile(r"\w/[\w.-]{1,80}\.[A-Za-z]{1,4}\b")
 FRAME = re.compile(r'\s*(?:File "|at \S)')
 
+_CLASS = re.compile(r"[A-Za-z_][\w.]*(?:: |\s*$)")
 _NAME = re.compile(r"[^\W\d]\w{3,}")
 _NOISE = re.compile(r"\d{3}|\d[a-f]{1,4}\d")
 _NUMBER = re.compile(r"\d+")
@@ -48,17 +49,27 @@ def is_failure(line: str) -> bool:
     return bool(_TROUBLE.search(line) and (_EXCEPTION.search(line) or _FAILURE.search(line)))
 
 
+def ends_trace(lines: list[str], at: int) -> bool:
+    """Whether it is the line after a Python trace's last frame: an exception, whatever its class is called."""
+    return (
+        at > 0
+        and lines[at - 1].startswith("  ")
+        and bool(_CLASS.match(lines[at]))
+        and any(line.startswith('  File "') for line in lines[max(at - 4, 0) : at])
+    )
+
+
 def names(text: str) -> set[str]:
     return set(_NAME.findall(text))
 
 
 def worth(name: str) -> float:
-    """How much a name tells the model: it can guess a plain word, never an identifier, and seldom needs a hash."""
+    """How much a name tells the model, which can guess a short word and seldom needs a hash."""
     if _NOISE.search(name):
-        return 0.2
+        return 0.15
     if "_" in name or not name[1:].islower():
-        return 2.0
-    return 1.0 if len(name) > 6 else 0.4
+        return 1.3
+    return 1.0 if len(name) > 6 else 0.15
 
 
 def shape(line: str) -> str:
