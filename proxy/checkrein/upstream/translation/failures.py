@@ -1,0 +1,114 @@
+"""What LiteLLM's exceptions mean. Their own classes and statuses vary by provider, so this reads their causes."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import httpx
+
+from checkrein.errors import ProxyError
+from checkrein.upstream.interface import Headers
+from checkrein.upstream.translation.answers import WholeAnswer
+
+_SECRET_NAME = re.compile(r"key|secret|token|password|credential|authorization|headers", re.IGNORECASE)
+_RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+class Failures:
+    def __init__(self, arguments: Mapping[str, object]) -> None:
+        # LiteLLM looks in the environment for what the arguments leave out. A short value there is a switch.
+        secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 12}
+        secrets.update(_strings([value for name, value in arguments.items() if _SECRET_NAME.search(name)]))
+        self._secrets = sorted((secret for secret in secrets if len(secret) >= 4), key=len, reverse=True)
+
+    def before_reply(self, api: str, error: Exception) -> WholeAnswer:
+        """The provider's refusal, or LiteLLM's, as an answer. Raises `ProxyError` if there was none."""
+        causes = list(_causes(error))
+        for cause in reversed(causes):
+            if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code >= 400:
+                headers = [(name, value) for name, value in cause.response.headers.items() if name in _RETRY_HEADERS]
+                return self._refusal(api, cause.response.status_code, *_stated(causes), headers)
+        if any(isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout) for cause in causes):
+            message = f"The provider can't be reached: {self._describe(causes)}"
+            raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
+        # 500 is what LiteLLM calls everything that it doesn't know.
+        status = getattr(error, "status_code", 500)
+        if isinstance(status, int) and 400 <= status != 500 and not any(map(_is_transport, causes)):
+            return self._refusal(api, status, str(error), None, ())
+        raise self.broken(error) from None
+
+    def broken(self, error: Exception) -> ProxyError:
+        causes = list(_causes(error))
+        if any(isinstance(cause, httpx.TimeoutException | TimeoutError) for cause in causes):
+            return ProxyError(504, "upstream_timeout", "The provider did not answer in time.", retry=True)
+        return ProxyError(502, "upstream_broke", f"The call to the provider broke off: {self._describe(causes)}")
+
+    def _refusal(self, api: str, status: int, message: str, code: str | None, headers: Headers) -> WholeAnswer:
+        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
+        error = {"type": kind, "message": self._scrub(message)}
+        if api == "messages":
+            return WholeAnswer({"type": "error", "error": error}, status, headers)
+        return WholeAnswer({"error": {**error, "param": None, "code": code and self._scrub(code)}}, status, headers)
+
+    def _describe(self, causes: list[BaseException]) -> str:
+        return self._scrub(next((str(cause) for cause in reversed(causes) if str(cause)), type(causes[0]).__name__))
+
+    def _scrub(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        # AWS quotes the whole signed request when a signature is wrong, with a session token that it issued itself.
+        text = re.sub(r"(?i)(x-amz-security-token:|bearer )[\w+/=.~-]{16,}", r"\1[redacted]", text)
+        return text.partition("Traceback (most recent call last)")[0].strip()[:4000]
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is_transport(error: BaseException) -> bool:
+    return isinstance(error, httpx.TransportError | TimeoutError)
+
+
+def _stated(causes: list[BaseException]) -> tuple[str, str | None]:
+    """The provider's own message and code, without LiteLLM's wrapping."""
+    for cause in reversed(causes):
+        if not isinstance(cause, httpx.HTTPStatusError):
+            continue
+        try:
+            body = cause.response.json()
+        except (httpx.ResponseNotRead, ValueError):
+            continue
+        match body[0] if isinstance(body, list) and body else body:
+            case {"error": {"message": str(message), "code": str(code)}}:
+                return message, code
+            case {"error": {"message": str(message)} | str(message)} | {"message": str(message)}:
+                return message, None
+    return str(causes[0]), None
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+        yield value.removeprefix("Bearer ")
+        if value.startswith("{"):
+            # A service account's key file, given as text.
+            with suppress(ValueError):
+                yield from _strings([item for name, item in json.loads(value).items() if _SECRET_NAME.search(name)])
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
