@@ -10,6 +10,7 @@ from checkrein import Call, Message, Policy, Replace, count_tokens
 from checkrein_policies.outputs.json_result import cut_json, edit_strings, is_json
 from checkrein_policies.outputs.outline import outline
 from checkrein_policies.outputs.repeats import LOOK_BACK, Shown
+from checkrein_policies.outputs.signs import LISTING
 from checkrein_policies.outputs.terminal import as_shown, is_drawn, is_drawn_in_json
 
 # No token is longer, so a text this many times its limit needs no counting.
@@ -25,7 +26,7 @@ class ToolOutput(Policy):
     max_tokens: int = Field(default=30_000, ge=20)
     """A larger result is cut down to this: its head, its tail and the most telling lines between."""
     max_log_tokens: int | None = Field(default=None, ge=20)
-    """A lower limit for text that is not a file being read, such as a command's output. In JSON, for each string."""
+    """A lower limit for text that is no read, diff or numbered listing, such as a log. In JSON, for each string."""
     ignore_tools: list[str] = []
     """Globs of tools whose results are never changed."""
     cut_reads: bool = False
@@ -103,7 +104,9 @@ def _tidied(text: str, max_tokens: int | None) -> str:
 
     def tidy(part: str) -> str:
         part = as_shown(part)
-        return outline(part, max_tokens) if max_tokens and _exceeds(part, max_tokens) else part
+        if max_tokens and _exceeds(part, max_tokens) and not LISTING.search(part):
+            return outline(part, max_tokens)
+        return part
 
     if not (is_drawn(text) or is_drawn_in_json(text) or (max_tokens and _exceeds(text, max_tokens))):
         return text

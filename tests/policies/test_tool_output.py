@@ -85,12 +85,12 @@ def test_the_limit_is_inclusive_and_counts_tokens_not_characters():
     assert rewrite(text, max_tokens=count_tokens(text) - 1) is not None
 
 
-def test_a_cut_keeps_the_head_and_the_tail_uses_its_room_and_says_how_to_ask_for_less():
+def test_a_cut_keeps_the_head_and_the_tail_and_says_how_to_ask_for_less():
     cut = rewrite(log(2000), max_tokens=500)
     assert cut.startswith(log(5))
     assert cut.endswith("step 1998 of the job went well\nstep 1999 of the job went well")
     assert cut.count("ask for less") == 1
-    assert 450 <= count_tokens(cut) <= 500
+    assert 250 <= count_tokens(cut) <= 500
 
 
 @pytest.mark.parametrize(
@@ -205,3 +205,14 @@ def test_deeply_nested_json_stays_json():
 def test_each_gap_says_how_many_lines_it_stands_for():
     lines = rewrite(log(2000, at500="KeyError: 1", at900="def go():"), max_tokens=300).split("\n")
     assert sum(int(gap[1]) if (gap := GAP.fullmatch(line)) else 1 for line in lines) == 2000
+
+
+@pytest.mark.parametrize("start", ["--- a/x.py\n@@ -1,2 +1,2 @@\n", "x.py\n     1\timport os\n"])
+def test_a_diff_or_a_listing_is_not_held_to_the_limit_for_logs(start):
+    assert rewrite(start + log(500), max_log_tokens=100) is None
+
+
+def test_a_text_full_of_names_fills_its_room_and_a_repetitive_one_does_not():
+    varied = "\n".join(f"load_{chr(97 + at % 26)}_{at // 26}" for at in range(2000))
+    assert count_tokens(rewrite(varied, max_tokens=1000)) > 900
+    assert count_tokens(rewrite(log(2000), max_tokens=1000)) < 700

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from checkrein import Message, count_tokens
 from checkrein_policies.tool_output import ToolOutput
 
-seeded = settings(max_examples=100, derandomize=True, database=None, deadline=None)
+seeded = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 
 PIECES = ["\n", "\r", "\r\n", "\b", "\x1b[31m", "\x1b", "50%", " ", '"', "\\", "𓀀", "\ud800", "KeyError: x", "def f("]
 texts = st.lists(

@@ -32,7 +32,8 @@ class Excerpt:
 
     def _split(self, line: str) -> Iterator[str]:
         limit = self.room * 2 // 5
-        if len(line) * 4 <= limit or (len(line) < limit * 16 and self._measure(line) <= limit):
+        most = len(line) * (1 if line.isascii() else 4)
+        if most <= limit or (len(line) < limit * 16 and self._measure(line) <= limit):
             yield line
             return
         size = max(min(limit, 200), 24)

@@ -15,13 +15,17 @@ _TAIL = 0.1
 _WRAPPERS = 0.1
 _FAILURES = 0.4
 _CONTEXT = 0.15
+# This much is spent only on lines that are worth it, so a repetitive text comes out shorter than its limit.
+_SPARE = 0.4
 
 # On the scale of `signs.worth`.
 _DEFINITION = 2.0
 _PATH = 0.5
+_PROSE_IN_CODE = 0.6
+_WORTH_A_TOKEN = 0.03
 
 # After this many lines in a row that don't fit, the room is as good as used.
-_MISFITS = 50
+_MISFITS = 20
 
 
 def outline(text: str, max_tokens: int, measure: Measure = count_tokens, advice: str = ADVICE) -> str:
@@ -45,9 +49,10 @@ def outline(text: str, max_tokens: int, measure: Measure = count_tokens, advice:
     _extend(excerpt, down, room * _HEAD)
     _pick(excerpt, _varied(parts, failures), room * _FAILURES)
     _pick(excerpt, (near for at in exceptions for near in _innermost_frame(parts, at)), room * _CONTEXT)
-    _pick_by_names(excerpt)
-    _extend(excerpt, up, excerpt.room / 2)
-    _extend(excerpt, down, excerpt.room)
+    spare = room * _SPARE
+    _pick_by_names(excerpt, spare)
+    _extend(excerpt, up, (excerpt.room - spare) / 2)
+    _extend(excerpt, down, excerpt.room - spare)
     return excerpt.finish()
 
 
@@ -95,24 +100,26 @@ def _innermost_frame(parts: list[str], at: int) -> Iterable[int]:
     return ()
 
 
-def _pick_by_names(excerpt: Excerpt) -> None:
+def _pick_by_names(excerpt: Excerpt, spare: float) -> None:
     """Keeps the lines that tell the most for their tokens, each judged by the names that no kept line shows."""
     parts, kept = excerpt.parts, excerpt.kept
     names = [signs.names(part) for part in parts]
     worth = {name: signs.worth(name) for name in set().union(*names)}
     shown = {name for line, is_kept in zip(names, kept, strict=True) if is_kept for name in line}
+    definitions = {at for at, part in enumerate(parts) if signs.DEFINITION.match(part)}
 
     def gain(at: int) -> float:
-        part = parts[at]
         # An ordinary sum of floats depends on their order, and a set's order on the process.
         new = math.fsum([worth[name] for name in names[at] - shown])
-        if signs.DEFINITION.match(part):
+        if at in definitions:
             return new + _DEFINITION
-        return new + _PATH if new and "/" in part and signs.PATH.search(part) else new
+        if new and definitions and signs.PROSE.search(parts[at]):
+            return new * _PROSE_IN_CODE
+        return new + _PATH if new and "/" in parts[at] and signs.PATH.search(parts[at]) else new
 
     # A line's gain only falls, so it is judged again, and counted, only when it comes to the top.
     queue = [
-        (-value / (len(parts[at]) / 5 + 1), at) for at in range(len(parts)) if not kept[at] and (value := gain(at))
+        (-value / (len(parts[at]) / 4.5 + 3), at) for at in range(len(parts)) if not kept[at] and (value := gain(at))
     ]
     heapq.heapify(queue)
     misfits = 0
@@ -123,6 +130,8 @@ def _pick_by_names(excerpt: Excerpt) -> None:
         rank = -value / max(excerpt.price(at), 1)
         if queue and rank > queue[0][0]:
             heapq.heappush(queue, (rank, at))
+        elif -rank < _WORTH_A_TOKEN and excerpt.room <= spare:
+            return
         elif excerpt.keep(at):
             misfits = 0
             shown |= names[at]

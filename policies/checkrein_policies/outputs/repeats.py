@@ -6,11 +6,11 @@ from itertools import groupby
 from checkrein_policies.outputs import signs
 from checkrein_policies.outputs.excerpt import ADVICE, mark
 
-LOOK_BACK = 20
+LOOK_BACK = 30
 """How many results back a run may have been shown. A client may drop older ones, and a model lose sight of them."""
 
 # The fewest characters worth a fold. An agent reads a file to work from it, so small folds would only break it up.
-_LEAST = 100
+_LEAST = 150
 _LEAST_IN_A_READ = 500
 
 
@@ -50,15 +50,17 @@ class Shown:
 
 
 def _folded(run: list[str], least: int) -> Iterator[str]:
-    """Its first and last lines stay, so that the model can find the run, and so does an error that came again."""
-    yield run[0]
-    for stays, group in groupby(run[1:-1], _stays):
+    """Its first and last words stay, so that the model can find the run, and so does an error that came again."""
+    telling = [at for at, line in enumerate(run) if signs.names(line) and not signs.WRAPPER.match(line)]
+    start, end = (telling[0] + 1, telling[-1]) if len(telling) > 2 else (0, 0)
+    yield from run[:start]
+    for stays, group in groupby(run[start:end], _stays):
         lines = list(group)
         if stays or len(lines) < 2 or sum(map(len, lines)) < least:
             yield from lines
         else:
             yield mark(len(lines), "line", "Same as in an earlier result")
-    yield run[-1]
+    yield from run[end:]
 
 
 def _stays(line: str) -> bool:

@@ -4,7 +4,7 @@ import re
 
 # A framework's own markup, and an exit status. The model reads the rest of the result in their light.
 WRAPPER = re.compile(
-    r"</?[a-z_]{3,30}>(?:[^<]{0,40}</?[a-z_]{3,30}>)?\s*$|\d+ characters elided|Observation:"
+    r"</?[a-z_]{3,30}>(?:[^<]{0,40}</?[a-z_]{3,30}>)?\s*$|\d+ characters elided|Observation:|OBSERVATION:"
     r"|(?i:(?:process |command )?exit(?:ed with)?[ _](?:code|status):? -?\d)"
 )
 
@@ -29,8 +29,12 @@ _TROUBLE = re.compile(
 DEFINITION = re.compile(
     r"[\s\d:|→+-]{0,40}(?:(?:export|default|pub|public|private|protected|static|async|abstract|final) ){0,4}"
     r"(?:def|class|function|func|fn|struct|enum|interface|trait|impl|type|module) [\w(]"
-    r"|diff --git |@@ |[\s\d]{0,12}#{2,4} \w|\S{1,200}/\S{0,200}:$"
+    r"|diff --git |@@ |[\s\d]{0,12}#{2,4} \w"
 )
+# A diff's hunk, or numbered lines: source code, whatever command printed it.
+LISTING = re.compile(r"\n(?:@@ -\d| {1,5}\d{1,5}\t)")
+# Six plain words in a row. A comment is full of new words, and would crowd out the code that it describes.
+PROSE = re.compile(r" (?:[a-z]{1,20},? ){6}")
 PATH = re.compile(r"\w/[\w.-]{1,80}\.[A-Za-z]{1,4}\b")
 FRAME = re.compile(r'\s*(?:File "|at \S)')
 

@@ -5,7 +5,7 @@ import re
 from checkrein_policies.outputs.signs import is_failure, shape
 
 _CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[78=>M])")
-_ESCAPED = re.compile(r"\\(?:[rb]|u00(?:1[bB]|0[8dD])|u2501)")
+_ESCAPED = re.compile(r"\\(?:r(?!\\n)|b|u00(?:1[bB]|0[8dD])|u2501)")
 _PROGRESS = re.compile(r"\d ?%|\d/\d|\.\.\.|[…━█▏⠁-⣿]|[=#]{3}|B/s|it/s|\bETA\b|  $|^\W*$")
 # A frame of tqdm, pip or Keras, alone on its line because the tool turned each carriage return into a line end.
 _FRAME = re.compile(
@@ -19,7 +19,7 @@ def is_drawn(text: str) -> bool:
     """Whether `as_shown` could change it. This runs on every result, so single characters, the quickest, go first."""
     return (
         "\x1b" in text
-        or "\r" in text
+        or ("\r" in text and text.count("\r") > text.count("\r\n"))
         or "\b" in text
         or "━" in text
         or ("|" in text and "%" in text and "%|" in text)
@@ -36,11 +36,13 @@ def as_shown(text: str) -> str:
     if not is_drawn(text):
         return text
     lines = _CODE.sub("", text).split("\n")
-    return "\n".join(_last_frames([_overwritten(line) if "\r" in line or "\b" in line else line for line in lines]))
+    return "\n".join(_last_frames(list(map(_overwritten, lines))))
 
 
 def _overwritten(line: str) -> str:
     body = line.rstrip("\r")
+    if "\r" not in body and "\b" not in body:
+        return line
     parts = [_backspaced(part) for part in body.split("\r")]
     while len(parts) > 1 and not parts[-1].strip():
         parts.pop()
