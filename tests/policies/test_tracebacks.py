@@ -155,6 +155,18 @@ def test_a_java_library_under_test_is_the_users_own():
     assert rewrite("\n".join(f"\tat org.apache.commons.math.{method}(A.java:1)" for method in methods)) is None
 
 
+def test_a_go_closure_is_no_repeat_of_the_function_on_its_line():
+    calls = ["main.(*T).rank.func1(0x1)", *["main.(*T).rank(0x2)"] * 4]
+    frames = [f"{call}\n\t/app/main.go:4\n" for call in calls]
+    assert rewrite("".join(frames)) == "".join(frames[:2]) + "[... 3 repeated frames ...]\n"
+
+
+@pytest.mark.parametrize("exception", ["| TypeError: no", "[cause]: Error: no", "Caused by: java.io.IOException: no"])
+def test_an_indented_exception_under_a_trace_that_was_cut_off_is_not_taken_for_source(exception):
+    text = f'  File "app.py", line 3, in load_the_order\n    load()\n    {exception}'
+    assert rewrite(text, mode="message") == f"  [... 1 frame ...]\n    {exception}"
+
+
 IPYTHON = """\
 {red}KeyError{off}                                  Traceback (most recent call last)
 {cell}

@@ -20,7 +20,7 @@ _JSON_DEPTH = 3
 
 def shorten(text: str, frames: int) -> str | None:
     """Returns the text with at most `frames` frames in each stack, or None if there is nothing to cut."""
-    if not _may_hold_trace(text):
+    if not _holds(text, _HINTS):
         return None
     pieces = []
     done = 0
@@ -30,15 +30,17 @@ def shorten(text: str, frames: int) -> str | None:
     return "".join([*pieces, text[done:]]) if pieces else None
 
 
-def _may_hold_trace(text: str) -> bool:
-    return any(hint in text for hint in _HINTS)
+def _holds(text: str, hints: tuple[str, ...]) -> bool:
+    # Looking for one character costs next to nothing. A forward search stops at each occurrence of a hint's last
+    # character, mostly a space; a backward one at its first, which is rarer.
+    return any(hint[0] in text and text.rfind(hint) >= 0 for hint in hints)
 
 
 def _edits(text: str, frames: int, depth: int) -> Iterator[Edit]:
     """Yields edits in order. They don't overlap, and together they make the text shorter."""
     lines = Lines(text)
     done = 0
-    for stack in _stacks(lines, [form for form in _FORMATS if any(hint in text for hint in form.hints)]):
+    for stack in _stacks(lines, [form for form in _FORMATS if _holds(text, form.hints)]):
         edits = fold(lines, stack, frames)
         if edits:
             yield from _escaped_edits(text, done, edits[0].start, frames, depth)
@@ -62,5 +64,5 @@ def _stacks(lines: Lines, formats: list[Format]) -> Iterator[Stack]:
 def _escaped_edits(text: str, start: int, end: int, frames: int, depth: int) -> Iterator[Edit]:
     if depth:
         for string in json_strings(text, start, end):
-            if _may_hold_trace(string.value):
+            if _holds(string.value, _HINTS):
                 yield from string.escape(list(_edits(string.value, frames, depth - 1)))

@@ -5,7 +5,7 @@ import re
 from checkrein_policies.traces.lines import Edit, Lines
 from checkrein_policies.traces.stacks import Format, Frame, Stack
 
-_CALL = re.compile(r"([ \t]*+)(?:created by (\S++)(?: in goroutine \d++)?|([^\s(]++)\(.*+(?<=\)))$")
+_CALL = re.compile(r"([ \t]*+)(?:created by (\S++)(?: in goroutine \d++)?|[^\s(]++\(.*+(?<=\)))$")
 _FILE = re.compile(r"[ \t]++((?:[A-Za-z]:)?[^:]++(?:(?<=\.go)|(?<=\.s)):\d++)((?: (?:\+|fp=|sp=|pc=)0x[0-9a-f]++)*+)$")
 _ELIDED = re.compile(r"[ \t]*+\.\.\.(?:\d++|additional) frames elided\.\.\.$")
 _ADDRESS = re.compile(r"0x[0-9a-f]{10,16}\b")
@@ -29,7 +29,8 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
             if file[2] and lines.raw[at + 1].rstrip("\r").endswith(file[2]):
                 end = lines.span(at + 1, at + 2)[1]
                 edits.append(Edit(end - len(file[2]), end, ""))
-            frames.append(Frame(at, at + 2, file[1], _library(call[2] or call[3], file[1]), edits=edits))
+            function = call[2] or lines[at].rpartition("(")[0].strip()
+            frames.append(Frame(at, at + 2, function + file[1], _library(function, file[1]), edits=edits))
         else:
             break
         at = frames[-1].end

@@ -3,7 +3,7 @@
 import re
 
 from checkrein_policies.traces.lines import Edit, Lines, indent
-from checkrein_policies.traces.python import HEADING, library, stack_above_exception
+from checkrein_policies.traces.python import HEADING, HEADING_HINT, library, stack_above_exception
 from checkrein_policies.traces.stacks import Format, Frame, Stack
 
 _PLACE = re.compile(
@@ -63,4 +63,4 @@ def _past_blank(lines: Lines, at: int) -> int:
     return at if lines[at].strip() else at + 1
 
 
-FORMAT = Format((HEADING, "--> "), re.compile(rf"{_PLACE.pattern}|.*?{re.escape(HEADING)}\w"), _parse)
+FORMAT = Format((HEADING_HINT, "--> "), re.compile(rf"{_PLACE.pattern}|.*?{re.escape(HEADING)}\w"), _parse)

@@ -6,13 +6,16 @@ from checkrein_policies.traces.lines import Lines
 from checkrein_policies.traces.stacks import LOG_PREFIX, Format, Frame, Stack
 
 HEADING = "Traceback (most recent call last)"
+HEADING_HINT = "(most recent call last)"
+"""rich puts colour codes between the heading's two parts."""
 ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}(?=[>,;:]| [a-z])")
 """As in an object's default `repr`. Any other number in a message may be the very thing that is wrong."""
 
 # The bars are those of an exception group. The place of a SyntaxError names no function: it is part of the exception.
 _FRAME = re.compile(rf'({LOG_PREFIX}[ \t|]*+)File "([^"]++)", line \d++, in (?:<[^<>]*+>|\S)++ *+$')
 _REPEATS = re.compile(r"\[Previous line repeated (\d{1,9}) more times?\]$")
-_EXCEPTION = re.compile(r"[\w.]++(?:(?<=Error)|(?<=Exception)|(?<=Interrupt)|(?<=Exit))(?::|$)")
+# Perhaps after a label, such as "Caused by:".
+_EXCEPTION = re.compile(r"(?:[\w \[\]]{1,20}: )?[\w.]++(?:(?<=Error)|(?<=Exception)|(?<=Interrupt)|(?<=Exit))(?::|$)")
 _INSTALLED = re.compile(r"(?:site|dist)-packages/([\w-]{1,40})")
 _STANDARD = re.compile(r"(?:/lib(?:64)?/(?:python|pypy)[\d.]{1,8}t?|/Python[\d-]{0,8}/[Ll]ib|^<frozen)[/ ](\w{1,40})")
 _LONGEST_STATEMENT = 16

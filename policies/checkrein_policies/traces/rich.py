@@ -4,7 +4,7 @@ import re
 
 from checkrein_policies.traces.ipython import cut_around
 from checkrein_policies.traces.lines import Lines
-from checkrein_policies.traces.python import HEADING, library, stack_above_exception
+from checkrein_policies.traces.python import HEADING, HEADING_HINT, library, stack_above_exception
 from checkrein_policies.traces.stacks import Format, Frame, Stack
 
 # A box that has lost its top is known by a frame's place. The margin holds the sides of an exception group's box.
@@ -82,4 +82,4 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
     return stack_above_exception(lines, frames, box.side)
 
 
-FORMAT = Format((HEADING, "❱"), _OPENING, _parse)
+FORMAT = Format((HEADING_HINT, "❱", "\\u2771"), _OPENING, _parse)
