@@ -55,7 +55,7 @@ class ToolOutput(Policy):
         results = [message for message in call.history.messages if message.kind == "tool_result"]
         settled, story, open_at = self._nothing_to_fold, 0, {}
         for at, result in enumerate(results):
-            story = hash((story, result.digest, len(result.original)))
+            story = hash((story, result.digest, len(result.original), result.call and result.call.digest))
             if not (result.replaced or result.removed or story in settled):
                 open_at[at] = story
         if not open_at:
