@@ -102,6 +102,13 @@ def test_the_chart_refuses_a_value_that_it_would_ignore(values, complaint, tmp_p
     assert complaint in rendered.stderr
 
 
+def test_a_webhooks_on_survives_helms_reading_of_it_as_true(tmp_path):
+    (tmp_path / "mine.yaml").write_text("config: {policies: [defaults, {use: webhook, on: [stop]}]}")
+    rendered = helm(tmp_path, "template", CHART, "--values", tmp_path / "mine.yaml", "-s", "templates/configmap.yaml")
+    configuration = yaml.safe_load(yaml.safe_load(rendered.stdout)["data"]["checkrein.yaml"])
+    assert configuration["policies"] == ["defaults", {"use": "webhook", "on": ["stop"]}]
+
+
 def test_the_podmonitor_fits_its_definition(cluster, namespace):
     definition = Path(__file__).with_name("podmonitor_crd.yaml")
     assert cluster.create(yaml.safe_load(definition.read_text())).returncode == 0

@@ -7,6 +7,14 @@
 {{- fail (printf "config.%s is set by the chart: remove it. See secretName and shutdownGraceSeconds in values.yaml." $setting) }}
 {{- end }}
 {{- end }}
+{{- /* Helm reads YAML 1.1, in which the webhook policy's `on` is the word for true. */}}
+{{- if kindIs "slice" .Values.config.policies }}
+{{- range $policy := .Values.config.policies }}
+{{- if and (kindIs "map" $policy) (hasKey $policy "true") }}
+{{- $_ := unset (set $policy "on" (get $policy "true")) "true" }}
+{{- end }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
