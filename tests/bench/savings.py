@@ -1,0 +1,145 @@
+"""What a list of policies saves on the recorded runs: `python -m tests.bench.savings [LIST ...]`.
+
+Cost is input cost under a prompt cache: whole messages shared with the request before cost 0.1 a token, the rest 1.25.
+Names are the words of 8 or more letters, digits or `_` in the agent's next reply that it can only have learnt from
+tool results; one is kept if the forwarded request still holds it. Neither shows whether the task would still be solved.
+"""
+
+import asyncio
+import functools
+import inspect
+import json
+import re
+import sys
+import time
+from dataclasses import dataclass
+from importlib.resources import files
+from types import SimpleNamespace
+
+import yaml
+from msgspec.structs import replace
+
+from checkrein import History, count_tokens
+from checkrein.clients import ClientTable
+from checkrein.view.conversation import Viewer
+from checkrein.wire import APIS
+from checkrein.wire.request import Request
+from checkrein_policies.tool_output import ToolOutput
+from checkrein_policies.tracebacks import Tracebacks
+from tests.support.data import records
+
+CACHED, FRESH = 0.1, 1.25
+DEARER = 1.05
+GUARDS = {"errors", "loops", "final_answer"}
+
+
+@dataclass
+class Savings:
+    runs: int = 0
+    cost_before: float = 0
+    cost_after: float = 0
+    names: int = 0
+    names_kept: int = 0
+    dearer_runs: int = 0
+
+    @property
+    def saved(self):
+        return 1 - self.cost_after / self.cost_before
+
+    @property
+    def kept(self):
+        return self.names_kept / self.names
+
+
+@functools.lru_cache(4096)
+def words(text):
+    return frozenset(re.findall(r"[A-Za-z0-9_]{8,}", text))
+
+
+def text_of(message):
+    calls = [call["function"] for call in message.get("tool_calls") or []]
+    return "\n".join([message.get("content") or "", *(f"{call['name']} {call['arguments']}" for call in calls)])
+
+
+def cost(requests):
+    """Of a run's requests, each a list of its messages' texts."""
+    total, before = 0, []
+    for request in requests:
+        shared = 0
+        while shared < min(len(before), len(request)) and before[shared] == request[shared]:
+            shared += 1
+        total += CACHED * sum(map(count_tokens, request[:shared])) + FRESH * sum(map(count_tokens, request[shared:]))
+        before = request
+    return total
+
+
+def names_needed(run):
+    """For each of the agent's replies."""
+    learnt, known, acted = set(), set(), False
+    for message in run["messages"]:
+        found = words(text_of(message))
+        if message["role"] == "assistant":
+            acted = True
+            yield (found & learnt) - known
+        is_result = message["role"] == "tool" or (message["role"] == "user" and acted and run["protocol"] == "text")
+        (learnt if is_result else known).update(found)
+
+
+async def forwarded(name, messages):
+    """The request before each of the agent's replies, with the list's rewrites and folds."""
+    policies, viewer = editors(name), Viewer(ClientTable())
+    conversation = viewer.conversation(Request(APIS["chat"], json.dumps({"model": "m", "messages": messages}).encode()))
+    texts, seen, requests = [text_of(message) for message in messages], [], []
+    for item, message in zip(conversation.items, conversation.messages, strict=True):
+        if messages[item]["role"] == "assistant" and (not requests or len(requests[-1]) < item):
+            call = SimpleNamespace(history=History(tuple(seen), ()))
+            for policy in (policy for policy in policies if isinstance(policy, ToolOutput)):
+                edits = policy.before_call(call)
+                for edit in await edits if inspect.isawaitable(edits) else edits:
+                    seen[edit.message.index] = replace(edit.message, text=edit.text, replaced=True)
+            request = texts[:item]
+            for edited in (edited for edited in seen if edited.text != edited.original):
+                at = conversation.items[edited.index]
+                request[at] = request[at].replace(edited.original, edited.text, 1)
+            requests.append(request)
+        for policy in policies:
+            if (text := policy.rewrite(message)) is not None:
+                message = replace(message, text=text)
+        seen.append(message)
+    return requests
+
+
+@functools.cache
+def editors(name):
+    """A list without its guards, whose stops would pass for savings."""
+    entries = yaml.safe_load(files("checkrein.config").joinpath("lists.yaml").read_text())[name]
+    classes = {"tracebacks": Tracebacks, "tool_output": ToolOutput}
+    return [classes[entry.pop("use")](**entry) for entry in entries if entry["use"] not in GUARDS]
+
+
+async def measure(name, runs):
+    savings = Savings()
+    for run in runs:
+        messages = run["messages"]
+        texts = [text_of(message) for message in messages]
+        requests = await forwarded(name, messages)
+        before = cost(texts[:at] for at, message in enumerate(messages) if message["role"] == "assistant")
+        after = cost(requests)
+        savings.runs += 1
+        savings.cost_before += before
+        savings.cost_after += after
+        savings.dearer_runs += after > before * DEARER
+        for needed, request in zip(names_needed(run), requests, strict=True):
+            savings.names += len(needed)
+            savings.names_kept += sum(any(word in words(text) for text in request) for word in needed)
+    return savings
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["defaults", "lean"]:
+        start = time.process_time()
+        found = asyncio.run(measure(name, records("runs")))
+        print(
+            f"{name}: cost {-found.saved:+.1%}, names kept {found.kept:.1%} ({found.names_kept} of {found.names}), "
+            f"{found.dearer_runs} of {found.runs} runs over 5% dearer, {time.process_time() - start:.0f} s of CPU"
+        )
