@@ -6,6 +6,7 @@ from checkrein.history import History, Kind, Message, Reply, Step, Tool, ToolCal
 from checkrein.limits import Balance, Limit, Scope, Spend
 from checkrein.policy import AskError, Call, Notice, Outcome, Policy
 from checkrein.verdicts import After, Before, Note, Remark, Remove, Reorder, Replace, Retry, Stop
+from checkrein.windows import Window
 
 __all__ = [
     "After",
@@ -34,6 +35,7 @@ __all__ = [
     "Stop",
     "Tool",
     "ToolCall",
+    "Window",
     "count_tokens",
     "format_duration",
 ]

@@ -18,7 +18,7 @@ _VOLATILE = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
-_outcomes: Cache[tuple[str, str], str] = Cache(4 << 20)
+_outcomes: Cache[int, str] = Cache(4 << 20)
 
 
 def digest(*parts: str) -> str:
@@ -35,10 +35,10 @@ def call_digest(name: str, arguments: str) -> str:
 
 
 def outcome_digest(result: str, call_id: str) -> str:
-    known = _outcomes.get((result, call_id))
+    known = _outcomes.get(hash((result, call_id)))
     if known is None:
         # A very short id, such as "1", would match figures that matter.
         text = result.replace(call_id, "") if len(call_id) >= 5 else result
         known = digest(_VOLATILE.sub("", text).strip())
-        _outcomes.put((result, call_id), known, len(result))
+        _outcomes.put(hash((result, call_id)), known, 80)
     return known

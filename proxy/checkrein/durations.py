@@ -1,6 +1,8 @@
 """Durations as people write them: `90`, `90s`, `1h30m`, `30d`."""
 
 import re
+import time
+from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -16,6 +18,18 @@ def parse_duration(value: object) -> float:
     if not text or _PART.sub("", text):
         raise ValueError(f'"{text}" is not a duration. Write it like 90s, 15m, 8h or 30d')
     return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
+
+
+def parse_moment(text: str) -> float:
+    """A time, as how long ago it was or as an ISO date, which is in UTC unless it says otherwise."""
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError(f'"{text}" is not a time. Write it like 8h, 2d or 2026-12-24T18:00') from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def format_duration(seconds: float) -> str:

@@ -16,8 +16,10 @@ class ProxyError(Exception):
 class StoreError(ProxyError):
     """The store can't be read or written."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, *, uncertain: bool = False) -> None:
         super().__init__(503, "store_unavailable", message, retry=True)
+        self.uncertain = uncertain
+        """Whether the write may have gone through all the same."""
 
 
 class SetupError(Exception):

@@ -1,7 +1,10 @@
 """Limits that a policy declares, and the spend that counts against them."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from checkrein.windows import check_window
 
 Scope = Literal["session", "key", "team", "global"]
 Unit = Literal["tokens", "usd", "calls", "duration"]
@@ -20,6 +23,14 @@ class Limit:
     hard: bool = True
     max_wait: float = 60.0
     """How many seconds a call waits while only other calls' reservations block it."""
+
+    def __post_init__(self) -> None:
+        if self.unit not in get_args(Unit) or self.scope not in get_args(Scope) or not 0 <= self.amount < math.inf:
+            raise ValueError(f"{self} is not a limit that can be kept")
+        if self.window if self.scope == "session" else self.unit == "duration":
+            raise ValueError("only a shared limit can have a window, and only a session's a duration")
+        if self.window:
+            object.__setattr__(self, "window", check_window(self.window))
 
 
 @dataclass(frozen=True)

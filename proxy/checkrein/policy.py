@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
@@ -96,6 +96,9 @@ class Policy(BaseModel):
     """
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False)
+
+    reasons: ClassVar[tuple[str, ...]] = ()
+    """The reasons that its stops give, so that their metrics can start at zero."""
 
     def limits(self) -> Sequence[Limit]:
         """Declares limits on spend. Asked once, when the configuration is loaded."""

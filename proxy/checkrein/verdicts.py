@@ -19,6 +19,8 @@ def _check_label(what: str, label: str) -> None:
 class Stop:
     """End the run with a final message. `reason` is a stable code; `detail` says why, in plain words.
 
+    Only the first line of `detail` is logged and stored, so quote the conversation below it.
+
     A stop is judged afresh on each request, unless it `holds`: then its thread stays stopped until a person speaks.
     """
 

@@ -13,7 +13,8 @@ _VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebb
 # tiktoken is quadratic in an unbroken run of characters, and panics on a very long one.
 _SLICE = 8_192
 
-_counts: Cache[str, int] = Cache(16 << 20)
+# Keyed by the text's hash, so that the cache keeps no text alive.
+_counts: Cache[int, int] = Cache(8 << 20)
 _loading = threading.Lock()
 
 
@@ -33,10 +34,10 @@ def load_vocabulary() -> tiktoken.Encoding:
 
 def count_tokens(text: str) -> int:
     """The number of o200k tokens in a text. Counts are cached, so asking again is cheap."""
-    count = _counts.get(text)
+    count = _counts.get(hash(text))
     if count is None:
         count = _count_in_slices(text)
-        _counts.put(text, count, len(text))
+        _counts.put(hash(text), count, 0)
     return count
 
 

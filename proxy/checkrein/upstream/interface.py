@@ -5,6 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from checkrein.wire.views import Reading
+
 Headers = Sequence[tuple[str, str]]
 
 
@@ -21,6 +23,9 @@ class Outgoing(Struct, frozen=True):
     """The client's, without those that concern only the hop to the proxy."""
     method: str = "POST"
     query: str = ""
+    purpose: str = ""
+    """Why the proxy makes this call, if it is not the client's own. With the next, it lets a recording answer."""
+    counted_input: int = 0
 
 
 class Answer(Protocol):
@@ -38,6 +43,20 @@ class Answer(Protocol):
 
     def close(self) -> None:
         """Releases the connection, and ends the provider's work if the body was not read to its end."""
+
+
+class Recorded(Struct, frozen=True):
+    """An answer that was read long ago, and is now replayed."""
+
+    reading: Reading
+    status: int = 200
+    headers: Headers = ()
+
+    async def read(self) -> bytes:
+        return b""
+
+    def close(self) -> None:
+        pass
 
 
 class Upstream(Protocol):

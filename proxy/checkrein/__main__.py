@@ -1,0 +1,3 @@
+from checkrein.cli import main
+
+main(prog_name="checkrein")

@@ -1,0 +1,37 @@
+"""The `checkrein` command."""
+
+import importlib
+import sys
+
+import click
+
+from checkrein.errors import ProxyError, SetupError
+from checkrein.logs import printable
+
+_COMMANDS = ("serve", "run", "demo", "check", "policies", "sessions", "budgets", "replay")
+
+
+class _Commands(click.Group):
+    """Each command is a module of its name, imported only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (SetupError, ProxyError) as error:
+            click.echo(printable(str(error)), err=True)
+            sys.exit(2 if isinstance(error, SetupError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="checkrein")
+def main() -> None:
+    """A proxy that keeps an AI agent inside its budget, out of loops and lean in context."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")

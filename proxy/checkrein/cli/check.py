@@ -1,0 +1,66 @@
+"""`checkrein check`."""
+
+import dataclasses
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from checkrein.cli.options import SERVE_FLAGS, with_flags
+from checkrein.cli.serve import NO_BUDGET
+from checkrein.clients import glob_matcher
+from checkrein.config.load import Configuration, Flags, load
+from checkrein.config.settings import UpstreamSettings
+from checkrein.counting.prices import to_usd
+from checkrein.engine import catalogue_for
+from checkrein.upstream.routing import connect, upstream_name
+from checkrein.wire import APIS
+
+
+@click.command("check")
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.option("--model", metavar="NAME", help="Show this model's upstream, credential source and price.")
+@with_flags(*SERVE_FLAGS)
+def command(flags: Flags, file: Path | None, model: str | None) -> None:
+    """Validate a configuration, and print the policies in force."""
+    configuration = load(dataclasses.replace(flags, config=file or flags.config))
+    connect(configuration.settings, ())  # Checks LiteLLM's arguments; it connects to nothing.
+    click.echo(f"{configuration.file or 'The default configuration'} is valid. Policies, in order:")
+    for policy in configuration.policies:
+        click.echo(f"  {policy.describe()}")
+    if not configuration.policies:
+        click.echo("  none")
+    if not configuration.has_budget:
+        click.echo(NO_BUDGET)
+    if model:
+        _show_model(configuration, model)
+
+
+def _destination(upstream: UpstreamSettings) -> str:
+    if upstream.url is None:
+        return "through LiteLLM, with the credentials in its arguments or the proxy's environment"
+    parts = urlsplit(upstream.url)
+    credential = "the key that the proxy holds (api_key)" if upstream.holds_key else "the client's own credential"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}, with {credential}"
+
+
+def _show_model(configuration: Configuration, asked_for: str) -> None:
+    settings = configuration.settings
+    model = settings.aliases.get(asked_for, asked_for)
+    click.echo(f"\n{asked_for}{f' is an alias of {model}' if model != asked_for else ''}:")
+    for api in APIS:
+        fitting = (
+            f"{upstream_name(upstream, place)}: {_destination(upstream)}"
+            for place, upstream in enumerate(settings.upstreams)
+            if api in upstream.apis and glob_matcher(upstream.models)(model)
+        )
+        click.echo(f"  {api:<10} {next(fitting, 'no upstream; add one to `upstreams`')}")
+    price = catalogue_for(settings).facts(model).price
+    if price is None:
+        click.echo("  price      unknown, so a `usd` limit refuses it; give it one under `prices`")
+        return
+    for above, rates in price.bands:
+        kinds = ("input", "output", "cache_read", "cache_write")
+        figures = ", ".join(f"{kind} ${to_usd(getattr(rates, kind) * 10**6):g}" for kind in kinds)
+        band = f"past {above:,} tokens of input" if above else price.source
+        click.echo(f"  price      {figures} per million tokens ({band})")

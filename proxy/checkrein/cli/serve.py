@@ -1,0 +1,101 @@
+"""`checkrein serve`."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import sys
+from collections.abc import Callable
+
+import click
+
+from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
+from checkrein.config.load import Configuration, Flags, load
+from checkrein.config.state import token_file
+from checkrein.errors import SetupError
+from checkrein.logs import log, set_up_logging
+from checkrein.server.service import Service
+
+NO_BUDGET = "No budget is set, so a run can spend without limit. Add --budget-usd or --budget-tokens."
+
+_MANY_FILES = 65_536
+
+
+@click.command("serve")
+@with_flags(*SERVE_FLAGS)
+def command(flags: Flags) -> None:
+    """Run the proxy. SIGHUP reloads its configuration; SIGTERM lets calls in flight finish."""
+    configuration = load(flags)
+    set_up_logging(configuration.settings.log.format, configuration.settings.log.level)
+    raise_file_limit()
+    run_async(_serve(flags, configuration))
+
+
+def raise_file_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # The limit that there is will do.
+            wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def on_signal(name: str, action: Callable[[], object]) -> None:
+    loop, number = asyncio.get_running_loop(), getattr(signal, name, None)
+    if number is not None and sys.platform == "win32":
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))
+    elif number is not None:
+        loop.add_signal_handler(number, action)
+
+
+async def _serve(flags: Flags, configuration: Configuration) -> None:
+    service = Service(configuration)
+    signals: asyncio.Queue[str] = asyncio.Queue()
+
+    def end() -> None:
+        service.hurry |= service.draining
+        signals.put_nowait("end")
+
+    on_signal("SIGTERM", end)
+    on_signal("SIGINT", end)
+    on_signal("SIGHUP", lambda: signals.put_nowait("reload"))
+    await service.start()
+    try:
+        _greet(service)
+        while await signals.get() == "reload":
+            await _reload(service, flags)
+        log(logging.INFO, "shutting_down")
+    finally:
+        await service.close()
+        await service.keeper.store.close()
+
+
+def _greet(service: Service) -> None:
+    configuration = service.configuration
+    settings, policies = configuration.settings, [policy.describe() for policy in configuration.policies]
+    if settings.log.format == "json":
+        log(logging.INFO, "listening", base_url=f"{service.url}/v1", admin_url=service.admin_url, policies=policies)
+    else:
+        token = "the configured admin token" if settings.admin.token else f"the token in {token_file()}"
+        lines = [
+            f"checkrein is listening. Base URL: {service.url}/v1",
+            f"  For Anthropic's clients: {service.url}",
+            f"  Policies: {', '.join(policies) or 'none'}",
+            f"  Watch it at {service.admin_url}/ui, with {token}",
+        ]
+        click.echo("\n".join(lines))
+    if not configuration.has_budget:
+        log(logging.WARNING, "no_budget", advice=NO_BUDGET)
+
+
+async def _reload(service: Service, flags: Flags) -> None:
+    try:
+        configuration = await asyncio.to_thread(load, flags)
+        await service.reload(configuration)
+    except SetupError as error:
+        log(logging.ERROR, "reload_refused", cause=str(error), advice="The old configuration stays in force.")
+        return
+    set_up_logging(configuration.settings.log.format, configuration.settings.log.level)
+    log(logging.INFO, "reloaded", policies=[policy.describe() for policy in configuration.policies])

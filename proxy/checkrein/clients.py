@@ -1,0 +1,192 @@
+"""The table of clients: how each agent ends, names its sessions, and words what no person wrote."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Annotated, Self
+
+import yaml
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
+
+
+class _Columns(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, frozen=True)
+
+
+class When(_Columns):
+    system: str = ""
+    """Text in the system prompt."""
+    prompt: str = ""
+    """Text in the system prompt or the task."""
+    tool: str = ""
+    """A tool that the request offers."""
+    no_tools: bool = False
+    """The request offers no tools."""
+    format: str = ""
+    """The name of the structured output."""
+    header: dict[str, str] = {}
+    """Headers, and a glob for the value of each."""
+
+
+class Ends(_Columns):
+    tool: str = ""
+    """The tool to call, if the request offers it."""
+    argument: str = ""
+    """The argument of that tool that takes the text."""
+    text: str = "{text}"
+    """The reply, or the argument. `{text}` is the final message; `{python}` and `{shell}` quote it as a literal."""
+    json_: dict[str, str] | None = Field(default=None, alias="json")
+    """A structured reply, each value filled in like `text`."""
+
+
+class Join(_Columns):
+    start: Pattern
+    """Where the joined message begins, at the start of a line."""
+    end: str = ""
+    """Text that it must hold."""
+
+
+class TextAction(_Columns):
+    start: Pattern
+    """What comes before the command. A group named `tool` gives the tool's name."""
+    end: str = Field(min_length=1)
+    """What comes after the command."""
+    tool: str = ""
+    """The name that policies see."""
+
+
+class Client(_Columns):
+    name: str
+    """A label for the row."""
+    when: When | None = None
+    """How to recognise the client: all that is given must hold."""
+    ends: Ends | None = None
+    """The form of a reply that ends its run. Default: plain text."""
+    error_status: int | None = Field(default=None, ge=400, le=499)
+    """The status of a stop that is an error, where it retries 402."""
+    acts_in_text: bool = False
+    """Its actions are in the text of a reply, so a reply that may be withdrawn is held back whole."""
+    session_headers: list[str] = []
+    """Headers that hold its session's id."""
+    parent_headers: list[str] = []
+    """Headers that hold a sub-agent's parent's id."""
+    results: list[Pattern] = []
+    """How user messages begin that are the results of actions. A group named `id` gives the call's id."""
+    machine: list[Pattern] = []
+    """How other user messages begin that no person wrote."""
+    wrappers: list[str] = []
+    """Tags around machine-written lines in a user message."""
+    joins: list[Join] = []
+    """Messages that it appends to the user message before them."""
+    echo: str = ""
+    """The line after which it repeats a reply's tool calls, as a Python list."""
+    actions: list[TextAction] = []
+    """How an action looks in the text of a reply."""
+    failures: list[Pattern] = []
+    """How the result of a failed step begins."""
+    exit_statuses: list[Pattern] = []
+    """Where a result gives an exit status, which is the first group. Sought near its start and its end."""
+    finishing_tools: list[str] = []
+    """Globs for tools that give the final answer."""
+    final_commands: list[Pattern] = []
+    """Actions in text that give the final answer."""
+    read_tools: list[str] = []
+    """Globs for tools that read a file."""
+    read_commands: list[Pattern] = []
+    """Commands that read a file."""
+    wait_tools: list[str] = []
+    """Globs for tools that only wait or poll."""
+    wait_commands: list[Pattern] = []
+    """Commands that only wait."""
+    compaction: list[str] = []
+    """Text in the system prompt or the last message of its requests to summarise its own history."""
+    compaction_marks: list[Pattern] = []
+    """What marks such a request in its headers or metadata."""
+
+    @model_validator(mode="after")
+    def _can_be_recognised(self) -> Self:
+        if self.ends and self.ends.tool and not self.ends.argument:
+            raise ValueError("`ends.tool` needs `ends.argument`, the argument that takes the text")
+        if not self.when and (self.error_status or self.acts_in_text or (self.ends and not self.ends.tool)):
+            raise ValueError("this row needs `when`, or it would change the stops of every client")
+        if any(not re.compile(pattern).groups for pattern in self.exit_statuses):
+            raise ValueError("each of `exit_statuses` needs a group around the number")
+        return self
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a request shows of its client."""
+
+    system: str
+    task: str
+    tools: Collection[str]
+    format: str | None
+    headers: Mapping[str, str]
+
+    def fit(self, row: Client) -> bool:
+        when = row.when
+        if when is None:
+            return row.ends is not None
+        return (
+            (not when.tool or when.tool in self.tools)
+            and (not when.format or when.format == self.format)
+            and not (when.no_tools and self.tools)
+            and when.system in self.system
+            and (when.prompt in self.system or when.prompt in self.task)
+            and all(fnmatch.fnmatchcase(self.headers.get(name, ""), glob) for name, glob in when.header.items())
+        )
+
+
+@functools.cache
+def _built_in() -> list[Client]:
+    text = files("checkrein").joinpath("clients.yaml").read_text(encoding="utf-8")
+    return [Client.model_validate(row) for row in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))]
+
+
+def glob_matcher(globs: Iterable[str], flags: int = 0) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", flags).match
+
+
+class ClientTable:
+    """A user's rows, then the built-in ones."""
+
+    def __init__(self, own: Sequence[Client] = ()) -> None:
+        self.rows = rows = [*own, *_built_in()]
+
+        def patterns(column: str) -> list[re.Pattern[str]]:
+            return [re.compile(pattern) for row in rows for pattern in getattr(row, column)]
+
+        def names(column: str) -> Callable[[str], object]:
+            return glob_matcher((glob for row in rows for glob in getattr(row, column)), re.IGNORECASE)
+
+        self.parent_headers = [name for row in rows for name in row.parent_headers]
+        self.session_headers = [name for row in rows for name in row.session_headers]
+        self.results, self.machine = patterns("results"), patterns("machine")
+        self.failures, self.exit_statuses = patterns("failures"), patterns("exit_statuses")
+        self.read_commands, self.wait_commands = patterns("read_commands"), patterns("wait_commands")
+        self.final_commands, self.compaction_marks = patterns("final_commands"), patterns("compaction_marks")
+        self.is_read_tool, self.is_wait_tool = names("read_tools"), names("wait_tools")
+        self.is_finishing_tool = names("finishing_tools")
+        self.wrappers = [tag for row in rows for tag in row.wrappers]
+        self.echoes = [row.echo for row in rows if row.echo]
+        self.compaction = [phrase for row in rows for phrase in row.compaction]
+        self.joins = [(re.compile(f"(?m)^(?:{join.start})"), join.end) for row in rows for join in row.joins]
+        self.actions = [(re.compile(action.start), action) for row in rows for action in row.actions]
+
+    def matching(self, traits: Traits) -> list[Client]:
+        return [row for row in self.rows if traits.fit(row)]

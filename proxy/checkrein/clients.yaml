@@ -1,0 +1,130 @@
+# What is known about the agents that call the proxy. `clients.py` explains the columns.
+#
+# `when`, `ends`, `error_status` and `acts_in_text` describe one client: the first row that matches a request and has
+# the column decides. Most clients can't be told from their requests, so the other columns hold for all of them.
+
+- name: smolagents CodeAgent, structured
+  when: {format: ThoughtAndCodeAnswer}
+  acts_in_text: true
+  ends: {json: {thought: "The run ends here.", code: "final_answer({python})"}}
+
+- name: smolagents CodeAgent
+  # Not by its stop sequences, which it leaves out for some models.
+  when: {system: solve any task using code blobs}
+  acts_in_text: true
+  ends: {text: "Thought: The run ends here.\n```python\nfinal_answer({python})\n```"}
+  actions:
+    - {tool: python_interpreter, start: "<code>", end: "</code>"}
+    - {tool: python_interpreter, start: "```py(?:thon)?\\s*\\n", end: "\n```"}
+    - {tool: python_interpreter, start: '"code":\s*"', end: '"}'}
+  final_commands: ['(?m)^\s*final_answer\(']
+
+- name: smolagents
+  # Given plain text, its ToolCallingAgent goes on until its step cap.
+  when: {tool: final_answer}
+  ends: {tool: final_answer, argument: answer}
+  finishing_tools: [final_answer]
+  results: ["Observation:", 'Call id: (?P<id>\S+)', "Error:"]
+  machine: [Now proceed and carry out this plan\.]
+  failures: ['(?:Call id: \S+\s+)?Error:\n']
+  echo: "Calling tools:\n"
+  # It joins neighbouring user messages into one, so an error can follow the task, and a new task a result.
+  joins:
+    - {start: '(?:Call id: \S+\n)?Error:\n', end: "Now let's retry"}
+    - {start: 'New task:\n'}
+
+- name: mini-swe-agent
+  when: {tool: bash, prompt: COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT}
+  ends: {tool: bash, argument: command, text: "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && printf '%s\\n' {shell}"}
+  results: [<returncode>, <exception>, "Tool call error:", "Format error:", Please always provide EXACTLY, The last command <command>]
+  failures: ["Tool call error:", "Format error:", Please always provide EXACTLY, The last command <command>, <exception>]
+  exit_statuses: ['\A<returncode>(-?\d+)<', '\A\{\s*"returncode":\s*(-?\d+)']
+
+- name: mini-swe-agent, text
+  when: {system: "```mswea_bash_command", prompt: COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT}
+  acts_in_text: true
+  ends:
+    text: "THOUGHT: The run ends here.\n\n```mswea_bash_command\necho COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && printf '%s\\n' {shell}\n```"
+  actions:
+    - {tool: bash, start: "```(?:mswea_bash_command|bash)\\s*\\n", end: "\n```"}
+
+- name: mini-swe-agent 1, text
+  when: {system: "```bash", prompt: COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT, no_tools: true}
+  acts_in_text: true
+  ends:
+    text: "THOUGHT: The run ends here.\n\n```bash\necho COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && printf '%s\\n' {shell}\n```"
+
+- name: OpenHands
+  when: {tool: finish}
+  ends: {tool: finish, argument: message}
+  finishing_tools: [finish]
+  session_headers: [x-litellm-session-id]
+  machine: [Your last response did not include a function call]
+  failures: [Error executing tool, Error validating (?:args|tool)]
+  exit_statuses: ['\[(?:Command finished|The command completed) with exit code (-?\d+)']
+  compaction: [You are maintaining a context-aware state summary]
+
+- name: Claude Code
+  session_headers: [x-claude-code-session-id]
+  wrappers: [system-reminder]
+  failures: [<tool_use_error>]
+  exit_statuses: ['\AExit code:? (-?\d+)']
+  compaction: [Your task is to create a detailed summary of the conversation so far]
+
+- name: Codex
+  when: {header: {originator: "codex*"}}
+  # It retries a 402 five times.
+  error_status: 400
+  session_headers: [session-id, thread-id]
+  wrappers: [environment_context, user_instructions, turn_aborted]
+  machine: ["# AGENTS\\.md instructions"]
+  exit_statuses: ['(?m)^Process exited with code (-?\d+)$', '(?s)\A\{.*"exit_code":\s*(-?\d+)']
+  compaction: [You are performing a CONTEXT CHECKPOINT COMPACTION]
+  compaction_marks: ['request_kind\W{1,8}compaction']
+
+- name: OpenCode
+  parent_headers: [x-parent-session-id]
+  session_headers: [x-session-id]
+  compaction:
+    - You are a helpful AI assistant tasked with summarizing conversations
+    - Provide a detailed prompt for continuing our conversation above
+
+- name: Qwen Code
+  exit_statuses: ['(?m)^Exit Code: (-?\d+)$']
+  compaction: [You are the component that summarizes internal chat history]
+
+- name: Pydantic AI
+  # With an output type it forces this tool, whose fields the proxy can't invent.
+  finishing_tools: [final_result, "final_result_*"]
+  machine: [Your previous response failed, "Validation feedback:"]
+  failures: ['\{\s*"error"\s*:\s*(?!\s|null|false|0\b|""|\{\}|\[\])', '(?s).{0,4000}\n\nFix the errors and try again\.\Z']
+
+- name: any-agent
+  failures: ["Error calling tool"]
+
+- name: Haystack
+  failures: ["Failed to invoke Tool `", "Tool '?[\\w.-]+'? not found"]
+
+- name: OpenAI Agents
+  failures: [An error occurred while running the tool]
+
+- name: LangChain
+  failures: ["Tool '[^'\\n]+' failed after", "Error invoking tool '"]
+
+- name: CrewAI
+  machine: [Now it's time you MUST give, Analyze the tool result\.]
+
+- name: ReAct agents
+  results: ["OBSERVATION:"]
+  actions:
+    - {start: '(?m)^Action: (?P<tool>[\w.-]+)\s*(?:<content>|Action Input:)?', end: "</content>"}
+
+- name: common tools
+  read_tools: [read, read_file, read_files, read_many_files, read_text_file, readfile, file_read, view, view_file, open_file, cat, get_file_contents]
+  read_commands:
+    # Not after a pipe, where these only page another command's output, and not writing to a file.
+    - '(?m)(?:^|&&|;|-l?c [''"]?)\s*!?(?:cat|nl|bat|less|more|head|tail|sed -n|git show|Get-Content) (?:2>|[^<>\n;&|])*(?:$|[;&|])'
+    - '\Aview\Z'
+    - '\.read_text\(|\bread_file\(|\bopen\([^)\n]{0,200}\)\.read'
+  wait_tools: [wait, "wait_*", "*_wait", sleep, poll, "poll_*", bashoutput, taskoutput, write_stdin]
+  wait_commands: ['\A\s*!?(?:sleep|wait)\b', '\A\s*(?:import time\s+)?time\.sleep\(']

@@ -1,0 +1,1 @@
+"""The configuration: its file, its settings, and the policies that it names."""

@@ -1,0 +1,114 @@
+"""Finds the policies that a configuration names, and builds them."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.metadata import EntryPoint, entry_points
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from checkrein.config.complaints import complaint, suggest
+from checkrein.config.settings import PolicyEntry
+from checkrein.digests import digest
+from checkrein.errors import SetupError
+from checkrein.installed import Installed
+from checkrein.policy import Policy
+
+GROUP = "checkrein.policies"
+
+
+@functools.cache
+def installed_policies() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name)}
+
+
+@functools.cache
+def ready_made_lists() -> dict[str, list[PolicyEntry]]:
+    lists = yaml.safe_load(files(__package__).joinpath("lists.yaml").read_text(encoding="utf-8"))
+    return {name: [PolicyEntry.model_validate(entry) for entry in entries] for name, entries in lists.items()}
+
+
+def build_policies(entries: Sequence[tuple[str, PolicyEntry]], folder: Path) -> list[Installed]:
+    """Each entry comes with the words for its place, for messages."""
+    built: list[Installed] = []
+    for place, entry in entries:
+        try:
+            for member in _members(entry):
+                built.append(_build(member, folder, {policy.name for policy in built}))
+        except SetupError as error:
+            raise SetupError(f"{place} ({entry.use}): {error}") from None
+    return built
+
+
+def _members(entry: PolicyEntry) -> Iterator[PolicyEntry]:
+    members = ready_made_lists().get(entry.use)
+    if members is None:
+        yield entry
+        return
+    if extra := next(iter(entry.model_extra or ()), "name" if entry.name else None):
+        raise SetupError(f'a list has no setting "{extra}". To change one of its policies, write them out.')
+    shared = {name: getattr(entry, name) for name in entry.model_fields_set - {"use"}}
+    yield from (member.model_copy(update=shared) for member in members)
+
+
+def _build(entry: PolicyEntry, folder: Path, taken: set[str]) -> Installed:
+    kind = load_class(entry.use, folder)
+    if clash := next((name for name in kind.model_fields if name in PolicyEntry.model_fields), None):
+        raise SetupError(f'{kind.__name__} has a setting "{clash}", which every policy takes already. Rename it.')
+    if entry.name in taken:
+        raise SetupError(f'another policy is named "{entry.name}" too. Give each its own name.')
+    labels = (f"{entry.use}#{number}" if number > 1 else entry.use for number in range(1, len(taken) + 2))
+    name = entry.name or next(label for label in labels if label not in taken)
+    try:
+        return Installed(kind(**entry.model_extra or {}), name, entry)
+    except ValidationError as error:
+        raise SetupError(complaint(error, kind, PolicyEntry.model_fields)) from None
+    except Exception as error:
+        raise SetupError(f"it can't be set up: {_describe(error)}. Mend the policy.") from None
+
+
+def load_class(use: str, folder: Path) -> type[Policy]:
+    source, colon, name = use.rpartition(":")
+    if not colon and use not in installed_policies():
+        if use.endswith(".py"):
+            raise SetupError(f"name the class too, like {use}:MyPolicy.")
+        raise SetupError(f"no such policy. {suggest(use, [*installed_policies(), *ready_made_lists()])}")
+    if source.endswith(".py") and not (folder / source).is_file():
+        raise SetupError(f"there is no file {folder / source}. Put it beside the configuration.")
+    try:
+        if colon:
+            module = _load_file(folder / source) if source.endswith(".py") else vars(importlib.import_module(source))
+        else:
+            module = {name: installed_policies()[use].load()}
+    except Exception as error:
+        raise SetupError(f"it can't be imported: {_describe(error)}. Install or mend it.") from None
+    policies = {key: kind for key, kind in module.items() if isinstance(kind, type) and issubclass(kind, Policy)}
+    if name not in policies:
+        hint = "It must subclass checkrein.Policy." if name in module else suggest(name, policies.keys() - {"Policy"})
+        raise SetupError(f'"{name}" is not a policy there. {hint}')
+    return policies[name]
+
+
+def _load_file(path: Path) -> dict[str, object]:
+    """Runs the source as it is now, so that a reload picks up an edit."""
+    source = path.read_bytes()
+    name = f"checkrein_file_{digest(str(path.resolve()), source.hex())}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return vars(sys.modules[name])
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,0 +1,268 @@
+"""Every setting, declared once: for validation, and for the reference in the docs."""
+
+import ipaddress
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from checkrein.clients import Client
+from checkrein.durations import Duration
+from checkrein.errors import ProxyError
+from checkrein.sessions.ids import check_id
+from checkrein.store import check_store_url
+
+ApiName = Literal["chat", "responses", "messages"]
+PLACEHOLDERS = ("detail", "reason", "tokens", "usd", "calls")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, colon, port = address.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65_535 or "/" in host:
+        raise ValueError(f'"{address}" is not an address. Write it like 127.0.0.1:4141')
+    return host.strip("[]") or "0.0.0.0", int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _address(value: object) -> str:
+    address = f"127.0.0.1:{value}" if str(value).isdecimal() else str(value)
+    split_address(address)
+    return address
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
+        raise ValueError("not a URL. Write it like http://localhost:11434/v1")
+    if parts.path.rstrip("/").endswith(("/chat/completions", "/responses", "/messages")):
+        raise ValueError("give the base URL: the proxy appends /chat/completions, /responses or /messages")
+    return url
+
+
+def _secret(secret: str) -> str:
+    secret = secret.strip()
+    if not re.fullmatch(r"[ -~]+", secret):
+        raise ValueError("is empty, or holds characters that can't go in a header")
+    return secret
+
+
+def _template(template: str) -> str:
+    if not template.strip():
+        raise ValueError("is empty, and agents don't end on an empty reply")
+    for name in re.findall(r"\{(\w+)\}", template):
+        if name not in PLACEHOLDERS:
+            raise ValueError(f"unknown placeholder {{{name}}}. Use " + ", ".join(f"{{{n}}}" for n in PLACEHOLDERS))
+    return template
+
+
+def _session_id(session: str) -> str:
+    try:
+        return check_id(session)
+    except ProxyError as error:
+        raise ValueError(error.message) from None
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Address = Annotated[str, BeforeValidator(_address)]
+Secret = Annotated[str, AfterValidator(_secret)]
+Template = Annotated[str, AfterValidator(_template)]
+Globs = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+Dollars = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", use_attribute_docstrings=True, frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_section(cls, value: object) -> object:
+        """A section whose lines are all commented out reads as null."""
+        return {} if value is None else value
+
+
+class UpstreamSettings(Section):
+    name: str = ""
+    """A label for messages. Default: its place in the list."""
+    url: Annotated[str, AfterValidator(_url)] | None = None
+    """The base URL, to which the proxy appends `/chat/completions`, `/responses` or `/messages`."""
+    litellm: dict[str, Any] | None = Field(default=None, repr=False)
+    """Instead of `url`: have LiteLLM translate, with these arguments."""
+    apis: Annotated[list[ApiName], BeforeValidator(_listed), Field(min_length=1)] = ["chat", "responses", "messages"]
+    """The APIs that it serves."""
+    models: Globs = ["*"]
+    """Globs for the models that it serves."""
+    api_key: Secret | None = Field(default=None, repr=False)
+    """The provider's key. Without it, the client's own credential is forwarded. Required with `keys`."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.url is None) == (self.litellm is None):
+            raise ValueError("give either `url` or `litellm` (which may be {})")
+        return self
+
+    @property
+    def holds_key(self) -> bool:
+        return self.api_key is not None or self.litellm is not None or "@" in urlsplit(self.url or "").netloc
+
+
+class KeySettings(Section):
+    name: str = Field(pattern=r"^[\w.@-]{1,64}$")
+    """The caller's name, which prefixes its session ids. Letters, digits and `_.@-`."""
+    key: Secret = Field(repr=False)
+    """What the caller sends as its API key."""
+    team: str | None = Field(default=None, pattern=r"^[\w.@ -]{1,64}$")
+    """The team whose budgets it shares."""
+
+
+class AdminSettings(Section):
+    token: Secret | None = Field(default=None, repr=False)
+    """The token of `/admin` and `/ui`. Default: made at first start, and kept in the state folder."""
+    listen: Address | None = None
+    """Moves `/metrics`, `/healthz`, `/readyz`, `/admin` and `/ui` off the main port."""
+
+
+class SessionSettings(Section):
+    fixed: Annotated[str, AfterValidator(_session_id)] | None = None
+    """Every request is this one session, whatever it claims."""
+    require_id: bool = False
+    """Refuse a request whose session would have to be inferred."""
+    retention: Duration = Field(default=30 * 86_400, ge=1)
+    """How long a session and its journal are kept after its last call."""
+
+
+class JournalSettings(Section):
+    content: bool = False
+    """Also keep the messages and replies, once each."""
+
+
+class PriceSettings(Section):
+    input: Dollars
+    """USD per million tokens."""
+    output: Dollars
+    """USD per million tokens."""
+    cache_read: Dollars | None = None
+    """Default: the price of input."""
+    cache_write: Dollars | None = None
+    """Default: the price of input."""
+
+
+def _by_reason(value: object) -> object:
+    return {"default": value} if isinstance(value, str) else value
+
+
+class StopSettings(Section):
+    reply: Literal["message", "wrap_up", "error"] = "message"
+    """How a run ends: with the proxy's message, with the model's own last answer, or with a 402."""
+    message: Annotated[dict[str, Template], BeforeValidator(_by_reason)] = {"default": "Stopped: {detail}"}
+    """The final text, or a map from reason (or `default`) to text. Takes `{detail}`, `{reason}`, `{tokens}`, `{usd}`
+    and `{calls}`."""
+    wrap_up_tokens: int = Field(default=1_024, ge=16)
+    """The output that `wrap_up` holds back room for."""
+
+
+class LogSettings(Section):
+    format: Literal["text", "json"] = "text"
+    """`json` writes one object a line."""
+    level: Literal["info", "debug", "warning", "error"] = "info"
+    """`debug` adds a line for each request."""
+
+
+class PolicyEntry(Section):
+    """What every policy takes. Its own settings stand beside these."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: str = Field(min_length=1)
+    """An installed policy, `module:Class`, `file.py:Class` beside the configuration, or a ready-made list."""
+    name: str | None = Field(default=None, pattern=r"^[ -+\--~]{1,100}$")
+    """Its label in metrics, headers and the journal. Default: `use`."""
+    shadow: bool = False
+    """Record what it would do, and do nothing."""
+    models: Globs | None = None
+    """Globs for the models that it applies to."""
+    keys: Globs | None = None
+    """Globs for the callers that it applies to."""
+    teams: Globs | None = None
+    """Globs for the teams that it applies to."""
+    on_error: Literal["fail", "skip"] = "fail"
+    """If it crashes: answer 500 and name it, or log, count and go on."""
+
+
+def _entries(value: object) -> object:
+    if value is None:
+        raise ValueError("is empty. Write [] for no policies, or leave the key out for the default ones")
+    listed = _listed(value)
+    return (
+        [{"use": entry} if isinstance(entry, str) else entry for entry in listed] if isinstance(listed, list) else value
+    )
+
+
+def _or_empty(empty: object) -> BeforeValidator:
+    return BeforeValidator(lambda value: empty if value is None else value)
+
+
+DEFAULT_UPSTREAMS = [
+    UpstreamSettings(name="openai", url="https://api.openai.com/v1", apis=["chat", "responses"]),
+    UpstreamSettings(name="anthropic", url="https://api.anthropic.com/v1", apis=["messages"]),
+]
+
+
+class Settings(Section):
+    listen: Address = "127.0.0.1:4141"
+    """Where the proxy listens. Port 0 takes a free one."""
+    aliases: Annotated[dict[str, str], _or_empty({})] = {}
+    """A client's model name, and the one to use."""
+    upstreams: list[UpstreamSettings] = Field(default=DEFAULT_UPSTREAMS, min_length=1)
+    """The first that fits the API and the model is used. Default: OpenAI for chat and responses, Anthropic for
+    messages."""
+    upstream_timeout: Duration = Field(default=600, gt=0)
+    """How long a provider may stay silent, or a client may leave a stream unread."""
+    store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
+    """`sqlite:///path`, `redis://…` or `memory`. Default: SQLite in the state folder."""
+    lease: Duration = Field(default=15, ge=0.5)
+    """How long after a process dies its reservations come free."""
+    shutdown_grace: Duration = 25
+    """How long calls in flight get to finish after SIGTERM."""
+    keys: Annotated[list[KeySettings], _or_empty([])] = []
+    """The callers. With none, every client is one caller."""
+    admin: AdminSettings = AdminSettings()
+    sessions: SessionSettings = SessionSettings()
+    journal: JournalSettings = JournalSettings()
+    prices: Annotated[dict[str, PriceSettings], _or_empty({})] = {}
+    """By model name or glob. 0 is a price. These win over LiteLLM's map."""
+    stop: StopSettings = StopSettings()
+    log: LogSettings = LogSettings()
+    clients: Annotated[list[Client], _or_empty([])] = []
+    """Rows to add to the table of clients, ahead of the built-in ones."""
+    policies: Annotated[list[PolicyEntry], BeforeValidator(_entries)] = [PolicyEntry(use="defaults")]
+    """Run in this order. A list replaces the default one."""
+
+    @model_validator(mode="after")
+    def _keys_are_safe(self) -> Self:
+        if len({key.key for key in self.keys}) < len(self.keys):
+            raise ValueError("keys: two callers have the same key. Give each its own")
+        if len({(key.name, key.team) for key in self.keys}) > len({key.name for key in self.keys}):
+            raise ValueError("keys: one name is in two teams. Give each caller its own name")
+        if self.admin.token in [key.key for key in self.keys]:
+            raise ValueError("admin.token: a caller has it as its key, and could lift its own budget. Change one")
+        for place, upstream in enumerate(self.upstreams):
+            if self.keys and not upstream.holds_key:
+                raise ValueError(f"upstreams[{place}]: needs `api_key`, since callers' own `keys` are never forwarded")
+            if upstream.holds_key and not self.keys and not is_loopback(split_address(self.listen)[0]):
+                raise ValueError(
+                    f"listen: anyone who can reach {self.listen} could spend the key of upstreams[{place}]."
+                    " Add `keys`, or listen on 127.0.0.1"
+                )
+        return self

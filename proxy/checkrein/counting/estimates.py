@@ -1,0 +1,50 @@
+"""Turns tiktoken's count into an estimate of what a provider will bill, by how far it has been off for that model."""
+
+import math
+from dataclasses import dataclass
+
+from checkrein.cache import Cache
+
+DEFAULT_OUTPUT = 8_192
+"""The output reserved for a call when neither the client nor the price map gives a limit."""
+
+# Below this, a chat template's fixed tokens outweigh the difference between tokenizers.
+_SHORT = 200
+_MEMORY = 0.8
+_CLAUDE = 1.2
+
+
+@dataclass
+class _Drift:
+    ratio: float
+    overhead: int = 0
+    reported: float = 0
+    counted: float = 0
+
+
+class Estimator:
+    def __init__(self) -> None:
+        self._drifts: Cache[str, _Drift] = Cache(1 << 20)
+
+    def _drift(self, model: str) -> _Drift:
+        drift = self._drifts.get(model)
+        if drift is None:
+            drift = _Drift(_CLAUDE if "claude" in model else 1.0)
+            self._drifts.put(model, drift, len(model) + 200)
+        return drift
+
+    def scale(self, model: str, counted: int) -> int:
+        return math.ceil(counted * self._drift(model).ratio)
+
+    def whole(self, model: str, counted: int) -> int:
+        """The input of a request that follows no earlier one."""
+        return self.scale(model, counted) + self._drift(model).overhead
+
+    def learn(self, model: str, counted: int, reported: int) -> None:
+        drift = self._drift(model)
+        if counted < _SHORT:
+            drift.overhead = max(reported - math.ceil(counted * drift.ratio), 0)
+            return
+        drift.reported = drift.reported * _MEMORY + max(reported - drift.overhead, min(reported, counted))
+        drift.counted = drift.counted * _MEMORY + counted
+        drift.ratio = min(max(drift.reported / drift.counted, 0.5), 3.0)

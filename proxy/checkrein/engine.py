@@ -1,0 +1,75 @@
+"""All that the pipeline works with under one configuration. A reload makes a new one."""
+
+import inspect
+import logging
+from collections.abc import Sequence
+
+from checkrein.bookkeeper import Bookkeeper
+from checkrein.cache import Cache
+from checkrein.clients import ClientTable
+from checkrein.config.load import Configuration
+from checkrein.config.settings import Settings
+from checkrein.counting.estimates import Estimator
+from checkrein.counting.prices import Catalogue, Rates
+from checkrein.digests import digest
+from checkrein.installed import Installed, Lineup
+from checkrein.logs import log
+from checkrein.metrics import Metrics
+from checkrein.sessions.ids import Caller
+from checkrein.upstream.routing import Route
+from checkrein.view.conversation import Viewer
+
+Rewritten = tuple[str | None, tuple[tuple[Installed, int], ...]]
+"""A message's new text, if it has one, and the policies that changed it, each with the tokens that it saved."""
+
+
+def catalogue_for(settings: Settings) -> Catalogue:
+    return Catalogue({name: Rates.per_million(**dict(price)) for name, price in settings.prices.items()})
+
+
+class Engine:
+    def __init__(
+        self,
+        configuration: Configuration,
+        routes: Sequence[Route],
+        keeper: Bookkeeper,
+        metrics: Metrics,
+        estimator: Estimator | None = None,
+    ) -> None:
+        self.settings = settings = configuration.settings
+        self.policies = configuration.policies
+        self.by_name = {policy.name: policy for policy in self.policies}
+        self.routes = routes
+        self.keeper = keeper
+        self.metrics = metrics
+        self.estimator = estimator or Estimator()
+        self.table = ClientTable(settings.clients)
+        self.viewer = Viewer(self.table)
+        self.catalogue = catalogue_for(settings)
+        self.callers = [Caller(key.name, key.team) for key in settings.keys]
+        self.rewrites: Cache[int, Rewritten] = Cache(24 << 20)
+        self.editing = digest(Lineup(self.policies, Caller()).editing)[:8]
+        self.in_flight = 0
+        self.is_live = True
+        """False in a replay, whose outcomes no policy should tell anyone about."""
+        self._lineups: Cache[tuple[Caller, str], Lineup] = Cache(1 << 20)
+        metrics.start_at_zero(self.policies, self.callers)
+
+    def lineup(self, caller: Caller, asked_for: str) -> Lineup:
+        lineup = self._lineups.get((caller, asked_for))
+        if lineup is None:
+            models = (asked_for, self.settings.aliases.get(asked_for, asked_for))
+            lineup = Lineup([policy for policy in self.policies if policy.applies(models, caller)], caller)
+            self._lineups.put((caller, asked_for), lineup, len(asked_for) + 1_000)
+        return lineup
+
+    async def close(self) -> None:
+        for installed in self.policies:
+            try:
+                if inspect.isawaitable(closing := installed.policy.close()):
+                    await closing
+            except Exception as error:
+                self.metrics.policy_error(installed.name)
+                log(logging.ERROR, "policy_failed", policy=installed.name, hook="close", error=error)
+        for route in self.routes:
+            await route.upstream.close()

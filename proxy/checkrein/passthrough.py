@@ -1,0 +1,167 @@
+"""The provider's other routes: passed on as they are, charged where they report usage, and refused after a stop."""
+
+import re
+
+from msgspec.structs import replace
+
+from checkrein.counting.estimates import DEFAULT_OUTPUT
+from checkrein.counting.tokens import count_tokens
+from checkrein.engine import Engine
+from checkrein.errors import ProxyError
+from checkrein.sessions.visit import Visit, resolve_parent
+from checkrein.stages.arrive import off_loop_if, refuse_inference, state_session
+from checkrein.stages.charges import price_bill
+from checkrein.stages.downstream import Outlet
+from checkrein.stages.finish import Ending
+from checkrein.stages.passage import Attempt, Inbound, Passage, Plan
+from checkrein.stages.pending import with_pending
+from checkrein.stages.plan import check_price, demand_for
+from checkrein.stages.reception import MAX_HELD_BYTES, is_event_stream, read_whole
+from checkrein.stages.reserve import reserve
+from checkrein.stages.send import send
+from checkrein.stages.settle import BACKGROUND_SECONDS
+from checkrein.stages.stop import announce_stop, note_stop, stop_error
+from checkrein.store import ledger
+from checkrein.store.base import Transaction
+from checkrein.store.journal import Event, StopEvent, UsageEvent
+from checkrein.store.records import Charge, Continuation, Lease, Session, Stopped, Thread
+from checkrein.upstream.interface import Answer, Outgoing
+from checkrein.upstream.routing import choose
+from checkrein.wire import sse
+from checkrein.wire.api import Fields
+from checkrein.wire.others import OtherRequest, reported_usage
+from checkrein.wire.views import Usage
+
+_READS = ("GET", "HEAD")
+# Where the proxy holds the provider's key, only these pass.
+_FREE = re.compile(
+    r"(GET|HEAD) /models(/.+)?|(GET|DELETE) /responses/[\w-]+(/input_items)?|POST /responses/[\w-]+/cancel"
+    r"|POST /(messages/count_tokens|responses/input_tokens|moderations|conversations)"
+    r"|(GET|POST|DELETE) /conversations/[\w-]+(/items(/[\w-]+)?)?"
+)
+_METERED = {"POST /embeddings": 0, "POST /responses/compact": DEFAULT_OUTPUT}
+_RESPONSE = re.compile(r"/responses/([\w-]+)(/cancel)?")
+
+
+async def pass_through(engine: Engine, inbound: Inbound, outlet: Outlet, method: str, path: str) -> Passage:
+    passage = Passage(engine, inbound, outlet)
+    async with Ending(passage, "other"):
+        route, heavy = f"{method} {path}", len(inbound.body) > 1 << 16
+        passage.stated = state_session(passage)
+        request = await off_loop_if(heavy, lambda: OtherRequest(inbound.body, engine.settings.aliases))
+        passage.model, passage.lineup = request.model or "", engine.lineup(inbound.caller, request.asked_for)
+        passage.route = choose(engine.routes, inbound.api.name, request.model)
+        is_free = bool(_FREE.fullmatch(route))
+        if passage.route.settings.holds_key and not (is_free or route in _METERED):
+            message = (
+                "The proxy holds the provider's key, and can't meter this route. Call the provider directly for it."
+            )
+            raise ProxyError(403, "route_not_metered", message)
+        outgoing = Outgoing(
+            inbound.api.name, path, request.body, passage.model, inbound.forwarded, method, inbound.query
+        )
+        attempt: Attempt | Stopped | None = None
+        if method not in _READS and not path.endswith("/cancel"):
+            attempt = await _standing_stop(passage)
+            if attempt is None and not is_free:
+                attempt = await reserve(passage, await off_loop_if(heavy, lambda: _plan(passage, request, route)))
+        if isinstance(attempt, Stopped):
+            await _refuse(passage, attempt)
+        else:
+            answer = await (send(attempt, outgoing) if attempt else passage.route.upstream.send(outgoing))
+            await _relay(passage, answer, attempt, route)
+    return passage
+
+
+async def _standing_stop(passage: Passage) -> Stopped | None:
+    stated, caller, retention = passage.stated, passage.caller, passage.engine.settings.sessions.retention
+    if stated is None:
+        refuse_inference(passage)
+
+    def find(transaction: Transaction) -> Session:
+        name = resolve_parent(transaction, stated, retention) if stated else passage.session
+        now = transaction.now
+        return transaction.get(Session, name) or Session(name, now, now, retention, caller.key, caller.team)
+
+    session = await passage.engine.keeper.transact(find)
+    passage.placed = Visit(session, Thread(0))
+    passage.name_session(session.id)
+    return session.stop
+
+
+def _plan(passage: Passage, request: OtherRequest, route: str) -> Plan:
+    facts, claims = passage.engine.catalogue.facts(passage.model), passage.policies.claims
+    tokens = output = 0
+    if route in _METERED or route == "POST /completions":
+        check_price(passage.model, facts, claims)
+        texts, given = request.inputs()
+        tokens, output = given + sum(map(count_tokens, texts)), _METERED.get(route, request.output_limit)
+    demand = replace(demand_for(facts, tokens, output), least_output=output)
+    return Plan(passage.model, passage.route, facts, Fields(), demand, claims, purpose="other")
+
+
+async def _refuse(passage: Passage, stop: Stopped) -> None:
+    def record(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> bool:
+        events.append(StopEvent(stop.policy, stop.reason, stop.detail, stop.figures, "error"))
+        return note_stop(stop, session, thread) if session.operator_stop or not session.stop else False
+
+    passage.stop_is_new = await passage.engine.keeper.transact(with_pending(passage, record))
+    announce_stop(passage, stop, "error")
+    await passage.downstream.error(stop_error(stop))
+
+
+async def _relay(passage: Passage, answer: Answer, attempt: Attempt | None, route: str) -> None:
+    downstream, ok = passage.downstream, 200 <= answer.status < 300
+    if attempt:
+        attempt.billable = ok
+    bill: tuple[Usage, ...] = ()
+    streamed, last = is_event_stream(answer, asked_for=False), b""
+    try:
+        if streamed:
+            splitter = sse.Splitter()
+            while chunk := await answer.read():
+                for event in splitter.feed(chunk) if splitter.waiting < MAX_HELD_BYTES else ():
+                    bill = reported_usage(passage.api, sse.event_data(event)) or bill
+                await downstream.write(answer.headers, chunk)
+        else:
+            last = await read_whole(answer)
+            bill = await off_loop_if(len(last) > 1 << 20, lambda: reported_usage(passage.api, last)) if ok else ()
+    finally:
+        answer.close()
+    if attempt:
+        await _settle(passage, attempt, bill, answer.status, metered=route in _METERED)
+    elif ok and (response := _RESPONSE.fullmatch(route.partition(" ")[2])):
+        await _settle_background(passage, response[1], bill)
+    passage.result = "ok" if ok else "provider_error"
+    if streamed:
+        await downstream.release(answer.headers, [], continues=False)
+    else:
+        await downstream.whole(answer.status, answer.headers, last)
+
+
+async def _settle(passage: Passage, attempt: Attempt, bill: tuple[Usage, ...], status: int, *, metered: bool) -> None:
+    keeper, charge = passage.engine.keeper, Charge()
+    if bill:
+        charge = price_bill(passage.engine, passage.model, bill)
+    elif metered and attempt.billable:
+        charge = attempt.plan.demand.input
+    passage.open.remove(attempt)
+    event = UsageEvent(attempt.id, passage.model, charge, "ok" if attempt.billable else "provider_error", status)
+    await keeper.settled(keeper.settle(event, passage.caller))
+
+
+async def _settle_background(passage: Passage, response: str, bill: tuple[Usage, ...]) -> None:
+    """Only a background response still has a lease, so fetching any other again charges nothing."""
+    keeper = passage.engine.keeper
+
+    def find(transaction: Transaction) -> tuple[str, Lease | None]:
+        known = transaction.get(Continuation, passage.caller.own(response))
+        if known is None or not known.lease:
+            return "", None
+        ledger.renew(transaction, [known.lease], BACKGROUND_SECONDS)
+        return known.lease, transaction.get(Lease, known.lease)
+
+    call, lease = await keeper.transact(find)
+    if lease and bill:
+        event = UsageEvent(call, lease.model, price_bill(passage.engine, lease.model, bill), "ok", 200)
+        await keeper.settled(keeper.settle(event, passage.caller))

@@ -1,0 +1,1 @@
+"""The HTTP server: the provider routes, and the operator's."""

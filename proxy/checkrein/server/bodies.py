@@ -1,0 +1,72 @@
+"""Reads a request's body, within the limit on its size after decompression."""
+
+import asyncio
+import sys
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import web
+
+from checkrein.errors import ProxyError, bad_request
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_BYTES = 64 << 20
+
+_MOST_FRAMES = 1_000
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "x-gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "deflate": zlib.decompressobj,
+    "zstd": zstd.ZstdDecompressor,
+}
+
+
+def _too_large(limit: int) -> ProxyError:
+    size = f"{limit >> 20} MiB" if limit >= 1 << 20 else f"{limit >> 10} KiB"
+    return ProxyError(413, "request_too_large", f"The body is over {size}, counted after decompression.")
+
+
+async def read_body(request: web.BaseRequest, patience: float, limit: int = MAX_BYTES) -> bytes:
+    encoding = request.headers.get("Content-Encoding", "identity").strip().lower() or "identity"
+    if encoding != "identity" and encoding not in _DECOMPRESSORS:
+        raise ProxyError(415, "unsupported_encoding", "The body's Content-Encoding must be gzip, deflate or zstd.")
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    content = request.content
+    try:
+        chunks = [content.read_nowait()]
+        size = len(chunks[0])
+        while not content.at_eof() and size <= limit:
+            async with asyncio.timeout(patience):
+                chunks.append(await content.readany())
+            size += len(chunks[-1])
+    except (TimeoutError, web.RequestPayloadError) as error:
+        raise bad_request(f"The body did not arrive whole ({type(error).__name__}).", "incomplete_body") from None
+    if size > limit:
+        raise _too_large(limit)
+    body = b"".join(chunks)
+    return body if encoding == "identity" or not body else await asyncio.to_thread(_decompress, body, encoding, limit)
+
+
+def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
+    frames: list[bytes] = []
+    size = 0
+    while body:
+        decompressor = _DECOMPRESSORS[encoding]()
+        try:
+            frames.append(decompressor.decompress(body, limit - size + 1))
+        except (zlib.error, zstd.ZstdError) as error:
+            raise bad_request(f"The body is not valid {encoding}: {error}.", "invalid_encoding") from None
+        if (size := size + len(frames[-1])) > limit:
+            raise _too_large(limit)
+        if not decompressor.eof or len(frames) > _MOST_FRAMES:
+            raise bad_request(f"The {encoding} body is cut off, or in too many frames.", "invalid_encoding")
+        body = decompressor.unused_data
+    return b"".join(frames)

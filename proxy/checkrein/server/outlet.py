@@ -1,0 +1,53 @@
+"""Writes a reply to an aiohttp connection."""
+
+import asyncio
+
+from aiohttp import web
+
+from checkrein.stages.downstream import ClientGone
+from checkrein.upstream.interface import Headers
+
+# aiohttp waits for the client once this much is unsent.
+_BACKLOG = 1 << 16
+
+
+class HttpOutlet:
+    def __init__(self, request: web.BaseRequest, patience: float) -> None:
+        self._request = request
+        self._transport = request.transport
+        self._patience = patience
+        self.response: web.StreamResponse | None = None
+
+    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
+        # The server writes it when the handler returns, with its headers in the same packet.
+        self.response = web.Response(status=status, headers=headers, body=body)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.response = web.StreamResponse(status=status, headers=headers)
+        try:
+            await self.response.prepare(self._request)
+        except ConnectionError:
+            raise ClientGone from None
+
+    async def write(self, chunk: bytes) -> None:
+        await self._send(chunk, last=False)
+
+    async def end(self, chunk: bytes) -> None:
+        await self._send(chunk, last=True)
+
+    async def _send(self, chunk: bytes, *, last: bool) -> None:
+        transport, response = self._transport, self.response
+        if transport is None or response is None or transport.is_closing():
+            raise ClientGone
+        send = response.write_eof if last else response.write
+        try:
+            backlog = transport.get_write_buffer_size()
+            if not backlog and len(chunk) < _BACKLOG:
+                await send(chunk)
+            else:
+                # A client that has stopped reading would otherwise keep its reservation for ever.
+                async with asyncio.timeout(self._patience):
+                    await send(chunk)
+        except (ConnectionError, TimeoutError):
+            transport.abort()
+            raise ClientGone from None

@@ -1,0 +1,126 @@
+"""The routes that agents call: who is calling, for which session, and on which API."""
+
+import hashlib
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from checkrein import pipeline
+from checkrein.engine import Engine
+from checkrein.errors import ProxyError, bad_request
+from checkrein.passthrough import pass_through
+from checkrein.server.bodies import read_body
+from checkrein.server.outlet import HttpOutlet
+from checkrein.sessions.ids import Caller
+from checkrein.stages.arrive import state_session
+from checkrein.stages.finish import Ending
+from checkrein.stages.passage import Inbound, Passage
+from checkrein.upstream.http import CREDENTIAL_HEADERS, HOP_HEADERS
+from checkrein.upstream.interface import Headers
+from checkrein.wire import APIS
+from checkrein.wire.api import Api
+
+_BY_PATH = {api.path: api for api in APIS.values()}
+_NOT_FORWARDED = HOP_HEADERS | {"host", "expect", "accept-encoding", "content-md5", "content-digest", "forwarded"}
+_NOT_FORWARDED_PREFIXES = ("x-checkrein-", "x-forwarded-", "x-original-", "x-rewrite-")
+
+
+def _fingerprint(key: str) -> bytes:
+    """Keys are looked up by their hash, so that the time of a look-up says nothing about them."""
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+class Target:
+    """A path, taken apart. Every spelling that a provider might take for a model call is taken for one here."""
+
+    def __init__(self, raw_path: str) -> None:
+        parts = [part for part in raw_path.split("/") if part]
+        self.prefix: str | None = None
+        if len(parts) >= 2 and parts[0] == "s":
+            self.prefix, parts = unquote(parts[1], errors="surrogateescape"), parts[2:]
+        plain = [part for part in unquote("/".join(parts)).replace("\\", "/").split("/") if part]
+        self.escapes = any(part.partition(";")[0].strip() in (".", "..") for part in plain)
+        while plain and plain[0].lower() == "v1":
+            del plain[0]
+        self.path = quote("/" + "/".join(plain), "/:@+,=")
+        self.model_api = _BY_PATH.get("/" + "/".join(part.partition(";")[0].strip() for part in plain).lower())
+
+    def family(self, request: web.BaseRequest) -> Api:
+        if self.path.startswith("/messages") or "anthropic-version" in request.headers:
+            return APIS["messages"]
+        return APIS["responses" if self.path.startswith(("/responses", "/conversations")) else "chat"]
+
+
+class ProviderRoutes:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._callers = {_fingerprint(key.key): Caller(key.name, key.team) for key in engine.settings.keys}
+
+    def _caller(self, request: web.BaseRequest) -> Caller:
+        if not self._callers:
+            return Caller()
+        for name in CREDENTIAL_HEADERS:
+            value = request.headers.get(name, "").strip()
+            key = value[7:].strip() if value[:7].lower() == "bearer " else value
+            if key and (caller := self._callers.get(_fingerprint(key))):
+                return caller
+        raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own keys as the API key.")
+
+    async def serve(self, request: web.BaseRequest, *, draining: bool) -> tuple[web.StreamResponse, Passage]:
+        engine, target = self.engine, Target(request.rel_url.raw_path)
+        api = target.model_api or target.family(request)
+        outlet = HttpOutlet(request, engine.settings.upstream_timeout)
+        caller = Caller()
+        try:
+            _refuse_misuse(request, target, draining)
+            caller = self._caller(request)
+            body = await read_body(request, engine.settings.upstream_timeout)
+        except ProxyError as error:
+            passage = Passage(engine, Inbound(api, b"", caller, request.headers, (), target.prefix), outlet)
+            async with Ending(passage, api.name if target.model_api else "other"):
+                state_session(passage)
+                raise error
+        else:
+            query = request.rel_url.raw_query_string
+            inbound = Inbound(api, body, caller, request.headers, _forwarded(request, target), target.prefix, query)
+            if target.model_api and request.method == "POST":
+                passage = await pipeline.handle(engine, inbound, outlet)
+            else:
+                passage = await pass_through(engine, inbound, outlet, request.method, target.path)
+        return outlet.response or web.Response(status=499), passage
+
+
+def _refuse_misuse(request: web.BaseRequest, target: Target, draining: bool) -> None:
+    headers = request.headers
+    # Any page can post to loopback, and DNS rebinding makes it look like the same origin, so no page is let in.
+    if "Origin" in headers or headers.get("Sec-Fetch-Site", "none") != "none":
+        raise ProxyError(403, "cross_origin", "Requests from web pages are refused.")
+    if headers.get("Upgrade", "").lower() == "websocket":
+        raise ProxyError(
+            426, "websocket_not_supported", "The proxy speaks HTTP only. Send the request again over HTTP."
+        )
+    if target.escapes:
+        raise bad_request("A path can't hold `.` or `..`.", "invalid_path")
+    if target.path == "/":
+        raise ProxyError(404, "not_found", "This is checkrein. Point an agent's base URL at /v1.")
+    if draining:
+        raise ProxyError(503, "shutting_down", "The proxy is shutting down. Try again.", retry=True)
+
+
+def _forwarded(request: web.BaseRequest, target: Target) -> Headers:
+    connection = request.headers.get("Connection", "").lower()
+    dropped = _NOT_FORWARDED
+    if connection not in ("", "keep-alive", "close"):
+        dropped = dropped | {name.strip() for name in connection.split(",")}
+    headers = [
+        (name, value)
+        for name, value in request.headers.items()
+        if (lowered := name.lower()) not in dropped and not lowered.startswith(_NOT_FORWARDED_PREFIXES)
+    ]
+    if target.model_api and "json" not in request.headers.get("Content-Type", ""):
+        # The proxy read the body as JSON, so the provider must not read it as anything else.
+        headers = [
+            *(header for header in headers if header[0].lower() != "content-type"),
+            ("Content-Type", "application/json"),
+        ]
+    return headers

@@ -1,0 +1,196 @@
+"""A running proxy: its listeners and store, and how it starts, reloads and shuts down."""
+
+import asyncio
+import errno
+import gc
+import logging
+import socket
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from checkrein.bookkeeper import Bookkeeper
+from checkrein.config.load import Configuration
+from checkrein.config.settings import split_address
+from checkrein.config.state import stored_admin_token
+from checkrein.counting.estimates import Estimator
+from checkrein.counting.prices import load_price_map
+from checkrein.counting.tokens import load_vocabulary
+from checkrein.engine import Engine
+from checkrein.errors import ProxyError, SetupError
+from checkrein.logs import log
+from checkrein.metrics import Metrics
+from checkrein.operations import Operations, shared_claims
+from checkrein.server.operator_routes import ROOTS, OperatorRoutes, error_response
+from checkrein.server.provider_routes import ProviderRoutes
+from checkrein.store import open_store
+from checkrein.upstream.routing import connect
+
+_REMEMBERED_SESSIONS = 200
+_BACKLOG = 2_048
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+
+class Service:
+    # Set by `start`.
+    keeper: Bookkeeper
+    operations: Operations
+    url: str
+    admin_url: str
+    _providers: ProviderRoutes
+    _operators: OperatorRoutes
+
+    def __init__(self, configuration: Configuration) -> None:
+        self.configuration = configuration
+        self.metrics = Metrics(with_callers=bool(configuration.settings.keys))
+        self.metrics.in_flight.set_function(lambda: self._in_flight)
+        self.requests = 0
+        self._estimator = Estimator()
+        self._in_flight = 0
+        self.draining = False
+        self.hurry = False
+        """Set to stop waiting for calls in flight."""
+        self._runners: list[web.ServerRunner] = []
+        self._sessions: dict[str, None] = {}
+
+    async def start(self) -> None:
+        settings = self.configuration.settings
+        listeners = [_bind(settings.listen, "--listen")]
+        if settings.admin.listen:
+            listeners.append(_bind(settings.admin.listen, "admin.listen"))
+        store = await open_store(self.configuration.store_url)
+        self.keeper = Bookkeeper(store, self.metrics, settings.lease)
+        try:
+            await self._install(self.configuration)
+        except SetupError:
+            await store.close()
+            raise
+        load_vocabulary()
+        load_price_map()
+        # What exists now stays for good, and the collector needn't walk through it again.
+        gc.freeze()
+        self.keeper.start()
+        self.url = await self._listen(listeners[0], self._serve_main)
+        self.admin_url = await self._listen(listeners[1], self._serve_operator) if settings.admin.listen else self.url
+
+    async def _install(self, configuration: Configuration) -> None:
+        settings = configuration.settings
+        token = settings.admin.token or stored_admin_token()
+        secrets = {token, *(key.key for key in settings.keys)}
+        # In a thread, since importing LiteLLM on a reload would hold up every call for seconds.
+        routes = await asyncio.to_thread(connect, settings, secrets)
+        engine = Engine(configuration, routes, self.keeper, self.metrics, self._estimator)
+        self.configuration, self.keeper.lease = configuration, settings.lease
+        self.operations = Operations(self.keeper.store, shared_claims(configuration))
+        self._providers = ProviderRoutes(engine)
+        self._operators = OperatorRoutes(engine, self.operations, token)
+
+    async def _listen(self, listener: socket.socket, handler: Handler) -> str:
+        server = web.Server(
+            handler,
+            handler_cancellation=True,
+            access_log=None,
+            auto_decompress=False,
+            max_line_size=1 << 16,
+            max_field_size=1 << 16,
+            read_bufsize=1 << 18,
+        )
+        runner = web.ServerRunner(server, shutdown_timeout=0.5)
+        await runner.setup()
+        self._runners.append(runner)
+        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        host, port = listener.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    async def _serve_operator(self, request: web.BaseRequest) -> web.StreamResponse:
+        return await self._operators.serve(request, draining=self.draining)
+
+    async def _serve_main(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path
+        if path[1:].partition("/")[0] in ROOTS:
+            if self.configuration.settings.admin.listen:
+                return error_response(ProxyError(404, "not_found", "This route is on the admin port."))
+            return await self._serve_operator(request)
+        if path.endswith(("/api/hello", "/favicon.ico")):
+            return web.Response()  # Claude Code's probe, and a browser's habit.
+        routes = self._providers
+        self._in_flight += 1
+        routes.engine.in_flight += 1
+        try:
+            response, passage = await routes.serve(request, draining=self.draining)
+        finally:
+            self._in_flight -= 1
+            routes.engine.in_flight -= 1
+        if passage.placed:
+            self.requests += 1
+            self._sessions.pop(passage.session, None)
+            self._sessions[passage.session] = None
+            if len(self._sessions) > _REMEMBERED_SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
+        if self.draining and not response.prepared:
+            response.force_close()
+        return response
+
+    async def reload(self, configuration: Configuration) -> None:
+        """Calls in flight end under the old configuration."""
+        old, new = self.configuration.settings, configuration.settings
+        fixed = {
+            "listen": old.listen == new.listen,
+            "admin.listen": old.admin.listen == new.admin.listen,
+            "store": old.store == new.store,
+            "whether there are keys": bool(old.keys) == bool(new.keys),
+        }
+        if changed := [name for name, same in fixed.items() if not same]:
+            raise SetupError(f"A reload can't change {changed[0]}. Restart the proxy for that.")
+        retired = self._providers.engine
+        await self._install(configuration)
+        self.keeper.in_background(_close_when_idle(retired))
+
+    async def close(self, *, log_totals: bool = True) -> None:
+        self.draining = True
+        deadline = time.monotonic() + self.configuration.settings.shutdown_grace
+        while self._in_flight and time.monotonic() < deadline and not self.hurry:
+            await asyncio.sleep(0.02)
+        if self._in_flight:
+            log(logging.WARNING, "calls_cut_off", calls=self._in_flight)
+        for runner in self._runners:
+            await runner.cleanup()
+        await self.keeper.close()
+        await self._providers.engine.close()
+        if log_totals:
+            await self._log_totals()
+
+    async def _log_totals(self) -> None:
+        """A job may be gone before Prometheus has scraped it, but its log stays."""
+        for name in self._sessions:
+            try:
+                session = await self.operations.session(name)
+            except ProxyError as error:
+                if error.status == 404:
+                    continue  # Its only request was refused, or it has expired.
+                log(logging.ERROR, "session_totals_unavailable", cause=error.message)
+                return
+            totals = {name: session[name] for name in ("state", "stop_reason", "calls", "usd", "key", "team")}
+            log(logging.INFO, "session_totals", session=name, tokens=session["tokens"]["total"], **totals)
+
+
+async def _close_when_idle(engine: Engine) -> None:
+    try:
+        while engine.in_flight:
+            await asyncio.sleep(0.1)
+    finally:
+        await engine.close()
+
+
+def _bind(address: str, setting: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        cause = "the port is in use" if in_use else str(getattr(error, "strerror", None) or error).partition(" (")[0]
+        raise SetupError(f"Can't listen on {address}: {cause}. Choose another address with {setting}.") from None

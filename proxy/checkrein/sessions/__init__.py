@@ -1,0 +1,1 @@
+"""Which session and thread a request belongs to."""

@@ -1,0 +1,104 @@
+"""The index from replies to their sessions, by which a request with no id is placed.
+
+Each reply is filed twice: under the request that it answered, and under its own most telling mark, for a client that
+drops or re-renders old turns.
+"""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from checkrein.digests import digest
+from checkrein.sessions.fingerprint import Fingerprint
+from checkrein.store.base import Transaction
+from checkrein.store.records import DAY, Link, Links, Thread
+
+_PAGE = 8
+_MOST_PAGES = 256
+_RECENT = 3_600
+_KEPT = 7 * DAY
+
+
+class Match(Struct):
+    session: str
+    thread: Thread
+    seen: int
+    """How many of the request's messages the thread has met."""
+    branch: bool = False
+    """Whether the thread has gone another way since."""
+
+
+def thread_key(session: str, number: int) -> str:
+    return f"{number}:{session}"
+
+
+def file_reply(transaction: Transaction, scope: str, link: Link, retention: float) -> None:
+    expires = transaction.now + min(retention, _KEPT)
+    for name in (link.request, link.marks[0]):
+        key = digest(scope, name)
+        newest = transaction.get(Links, key) or Links()
+        if len(newest.links) >= _PAGE:
+            transaction.put(f"{key}:{newest.pages % _MOST_PAGES}", Links(newest.links), expires)
+            newest = Links([], newest.pages + 1)
+        newest.links.append(link)
+        transaction.put(key, newest, expires)
+
+
+def _pages(transaction: Transaction, key: str) -> Iterator[list[Link]]:
+    newest = transaction.get(Links, key)
+    if newest is None:
+        return
+    yield newest.links
+    older = [f"{key}:{page % _MOST_PAGES}" for page in range(newest.pages)[: -_MOST_PAGES - 1 : -1]]
+    for at, name in enumerate(older):
+        if at & (at - 1) == 0:
+            transaction.want(Links, older[at : 2 * at + 1])
+        if (page := transaction.get(Links, name)) is None:
+            return
+        yield page.links
+
+
+def _candidates(transaction: Transaction, key: str, fits: Callable[[Link], bool]) -> Iterator[tuple[Link, Thread]]:
+    """Newest first."""
+    for page in _pages(transaction, key):
+        links = [link for link in reversed(page) if fits(link)]
+        transaction.want(Thread, [thread_key(link.session, link.thread) for link in links])
+        for link in links:
+            if thread := transaction.get(Thread, thread_key(link.session, link.thread)):
+                yield link, thread
+
+
+def find_thread(transaction: Transaction, scope: str, request: Fingerprint) -> Match | None:
+    for length in request.suffixes():
+        for link, thread in _candidates(transaction, digest(scope, request.at(length)), lambda link: True):
+            if thread.updated < transaction.now - _RECENT:
+                break
+            if thread.head == link.request or (thread.head == request.head and thread.unanswered):
+                return Match(link.session, thread, length)
+    if not request.reply:
+        return None
+    marks = request.marks()
+    start, context = request.reply.start, request.context(request.reply.start)
+
+    def score(link: Link) -> int:
+        return sum(mark in marks for mark in link.marks)
+
+    def is_distinct(link: Link) -> bool:
+        # A bare "OK" could be anybody's.
+        shared = sum(ours == theirs != "" for ours, theirs in zip(context, link.context, strict=True))
+        return score(link) > 0 and score(link) + shared >= 2
+
+    searches = [(request.at(start), lambda link: score(link) > 0), *((mark, is_distinct) for mark in marks[:3])]
+    for name, fits in searches:
+        best: tuple[tuple[int, int, int], Match] | None = None
+        for link, thread in _candidates(transaction, digest(scope, name), fits):
+            repeat = thread.head == request.head
+            is_open = thread.head == link.request or (repeat and thread.unanswered)
+            rank = (score(link), link.context[0] == context[0], 2 if is_open else int(repeat))
+            if best is None or rank > best[0]:
+                best = rank, Match(link.session, thread, start, branch=not (is_open or repeat))
+            if is_open and rank[1] and rank[0] == min(len(marks), len(link.marks)):
+                break
+        if best:
+            return best[1]
+    return None

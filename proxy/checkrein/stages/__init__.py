@@ -1,0 +1,1 @@
+"""The stages that `checkrein.pipeline` takes a request through."""

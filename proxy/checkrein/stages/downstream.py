@@ -1,0 +1,117 @@
+"""The client's side of a request: what has gone out to it, and how the rest can still follow."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from checkrein.errors import ProxyError
+from checkrein.upstream.interface import Headers
+from checkrein.wire import sse
+from checkrein.wire.api import Api
+from checkrein.wire.rawjson import Json, dumps, loads_object
+
+KEEP_ALIVE_SECONDS = 10.0
+
+_JSON = [("Content-Type", "application/json")]
+_EVENT_STREAM = [("Content-Type", "text/event-stream; charset=utf-8"), ("Cache-Control", "no-cache")]
+
+
+class ClientGone(Exception):
+    """The client hung up, or stopped reading."""
+
+
+class Outlet(Protocol):
+    """Where a reply goes. Each method may raise `ClientGone`."""
+
+    async def whole(self, status: int, headers: Headers, body: bytes) -> None: ...
+
+    async def start(self, status: int, headers: Headers) -> None: ...
+
+    async def write(self, chunk: bytes) -> None: ...
+
+    async def end(self, chunk: bytes) -> None: ...
+
+
+def _parsed(events: Sequence[bytes]) -> list[Json]:
+    return [data for event in events if (data := loads_object(sse.event_data(event)))]
+
+
+class Downstream:
+    def __init__(self, api: Api, outlet: Outlet) -> None:
+        self.api = api
+        self.outlet = outlet
+        self.headers: dict[str, str] = {}
+        """The proxy's own."""
+        self.started = False
+        self.ended = False
+        self.sent: list[bytes] = []
+        """The events that went out of a reply that may yet be withdrawn."""
+        self._written = 0.0
+        self._keeping: asyncio.Task[None] | None = None
+
+    def _with_own(self, headers: Headers) -> Headers:
+        return [*(header for header in headers if header[0].lower() not in self.headers), *self.headers.items()]
+
+    async def write(self, headers: Headers, chunk: bytes) -> None:
+        if not self.started:
+            self.started = True
+            await self.outlet.start(200, self._with_own(headers))
+        if self._keeping:
+            self._written = time.monotonic()
+        await self.outlet.write(chunk)
+
+    def keep_alive(self, headers: Headers) -> None:
+        """While events are held back, comments keep the client and whatever lies between from timing out."""
+
+        async def keep() -> None:
+            try:
+                while True:
+                    await asyncio.sleep(self._written + KEEP_ALIVE_SECONDS - time.monotonic())
+                    if time.monotonic() >= self._written + KEEP_ALIVE_SECONDS:
+                        await self.write(headers, sse.KEEP_ALIVE)
+            except ClientGone:
+                return  # The request's own next write finds that out too.
+
+        if self._keeping is None:
+            self._written = time.monotonic()
+            self._keeping = asyncio.get_running_loop().create_task(keep())
+
+    def close(self) -> None:
+        self.ended = True
+        if self._keeping:
+            self._keeping.cancel()
+
+    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
+        self.close()
+        await self.outlet.whole(status, self._with_own(headers), body)
+
+    async def _end_stream(self, headers: Headers, rest: bytes) -> None:
+        self.close()
+        if not self.started:
+            self.started = True
+            await self.outlet.start(200, self._with_own(headers))
+        await self.outlet.end(rest)
+
+    async def release(self, headers: Headers, held: Sequence[bytes], *, continues: bool) -> None:
+        """Ends a stream with a provider's held events. `continues` if they follow those of a withdrawn reply."""
+        if continues:
+            await self._end_stream(headers, self.api.encode(self.api.continuation(_parsed(self.sent), _parsed(held))))
+        else:
+            await self._end_stream(headers, b"".join(held))
+
+    async def own_reply(self, body: Json, *, stream: bool, usage: bool) -> None:
+        if not (stream or self.started):
+            await self.whole(200, _JSON, dumps(body))
+            return
+        events = self.api.events(body, usage=usage)
+        if self.sent:
+            events = self.api.continuation(_parsed(self.sent), events)
+        await self._end_stream(_EVENT_STREAM, self.api.encode(events))
+
+    async def error(self, error: ProxyError) -> None:
+        if self.started:
+            await self._end_stream((), self.api.error_event(error))
+        else:
+            retry = ("x-should-retry", "true" if error.retry else "false")
+            await self.whole(error.status, [*_JSON, retry], dumps(self.api.error(error)))

@@ -1,0 +1,83 @@
+"""`rewrite`: the edits that are a pure function of one message, and then the thread's pins."""
+
+import asyncio
+import time
+
+from msgspec.structs import replace
+
+from checkrein.counting.tokens import count_tokens
+from checkrein.engine import Rewritten
+from checkrein.history import Message
+from checkrein.stages.arrive import off_loop_if
+from checkrein.stages.hooks import run_hook
+from checkrein.stages.passage import Passage
+from checkrein.stages.pins import apply_pins, with_messages
+from checkrein.store.journal import ConfigurationEvent
+
+_LONG_TEXT = 16 << 10
+_SLICE_SECONDS = 0.004
+_NO_SYSTEM_PROMPT = Message(-1, "system", "", "", "", first=True)
+
+
+async def rewrite(passage: Passage) -> None:
+    visit, engine = passage.visit, passage.engine
+    if visit.thread.configuration not in ("", engine.editing):
+        passage.past_changed = True
+        passage.events.append(ConfigurationEvent([policy.name for policy in passage.policies.rewriters]))
+    if passage.policies.rewriters:
+        await _rewrite_messages(passage)
+    if visit.pins:
+        await off_loop_if(passage.heavy, lambda: apply_pins(passage))
+
+
+async def _rewrite_messages(passage: Passage) -> None:
+    messages, segments = passage.history.messages, passage.conversation.segments
+    cache, lineup, seen = passage.engine.rewrites, passage.policies.rewriting, passage.visit.seen
+    changed: dict[int, Message] = {}
+    has_system = passage.conversation.partial or any(message.kind == "system" and message.text for message in messages)
+    rested = time.monotonic()
+    for message in messages if has_system or passage.request.has_system_field else (_NO_SYSTEM_PROMPT, *messages):
+        call = message.call
+        key = hash((lineup, message.kind, message.text, message.first, message.failed, call and call.digest))
+        known = cache.get(key)
+        if known is None:
+            known = await _rewrite_one(passage, message)
+            cache.put(key, known, len(known[0] or ""))
+        if passage.heavy and time.monotonic() - rested > _SLICE_SECONDS:
+            await asyncio.sleep(0)
+            rested = time.monotonic()
+        text, changes = known
+        if not changes or (message.index >= 0 and not segments[message.index].source.field):
+            continue
+        for policy, saved in changes:
+            if max(message.index, 0) >= seen:
+                passage.record(policy, "rewrite", max(message.index, 0), saved)
+            if not policy.shadow:
+                passage.changed_by(policy.name, saved)
+        if text is not None and message.index < 0:
+            passage.draft.system = text
+        elif text is not None:
+            changed[message.index] = replace(message, text=text)
+    if changed:
+        passage.history = with_messages(passage.history, changed)
+
+
+def _text(result: object) -> str:
+    if not isinstance(result, str):
+        raise TypeError(f"rewrite returns a str or None, not {type(result).__name__}")
+    return result
+
+
+async def _rewrite_one(passage: Passage, message: Message) -> Rewritten:
+    changes = []
+    for policy in passage.policies.rewriters:
+        long = len(message.text) > _LONG_TEXT
+        text = await run_hook(passage, policy, "rewrite", _text, message, in_thread=long)
+        if text is None or text == message.text:
+            continue
+        before = message.text
+        saved = await off_loop_if(long, lambda: count_tokens(before) - count_tokens(text))  # noqa: B023
+        changes.append((policy, saved))
+        if not policy.shadow:
+            message = replace(message, text=text)
+    return None if message.text == message.original else message.text, tuple(changes)

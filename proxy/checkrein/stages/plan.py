@@ -1,0 +1,197 @@
+"""Turns the edited history into a request for the provider, and estimates the most that it can cost."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from checkrein.counting.estimates import DEFAULT_OUTPUT
+from checkrein.counting.prices import ModelFacts
+from checkrein.counting.tokens import count_tokens
+from checkrein.errors import bad_request
+from checkrein.history import ToolCall
+from checkrein.stages.arrive import off_loop_if
+from checkrein.stages.passage import Passage, Plan, Withdrawal
+from checkrein.stages.pins import NOTE_MARK, addresses, placed_pins
+from checkrein.store.ledger import Claim, Demand
+from checkrein.store.records import Amount, Charge, Pin
+from checkrein.upstream.routing import choose
+
+_PER_REQUEST = 3
+_PER_MESSAGE = 4
+_PER_CALL = 8
+_CACHE_SECONDS = 300
+_WRAP_UP_NOTE_TOKENS = 120
+_QUOTED = 2_000
+
+
+def check_price(model: str, facts: ModelFacts, claims: Sequence[Claim]) -> None:
+    if facts.price is None and (claim := next((c for c in claims if c.limit.unit == "usd" and not c.shadow), None)):
+        raise bad_request(
+            f'The policy {claim.policy} limits cost, but the model "{model}" has no price.'
+            " Give it one under `prices` in the configuration; 0 is a price.",
+            "model_has_no_price",
+        )
+
+
+def demand_for(facts: ModelFacts, tokens: int, output: int, *, cached: int = 0, writes: bool = False) -> Demand:
+    """`writes` says that what isn't read from the provider's cache may be written to it, at that price."""
+    if facts.price is None:
+        return Demand(Charge(input=tokens, calls=1, estimated=1, unpriced=1), output)
+    rates = facts.price.rates(tokens)
+    rate = max(rates.input, rates.cache_write) if writes else rates.input
+    picos = cached * rates.cache_read + (tokens - cached) * rate
+    charge = Charge(input=tokens - cached, cache_read=cached, picos=picos, calls=1, estimated=1)
+    return Demand(charge, output, output_rate=rates.output, input_rate=rate)
+
+
+def _fill_draft(passage: Passage) -> None:
+    conversation, draft, messages = passage.conversation, passage.draft, passage.history.messages
+    draft.texts, draft.after = {}, {}
+    notes: dict[int, str] = {}
+    for index, pin in placed_pins(passage):
+        if pin.action == "note":
+            notes[index] = f"{notes.get(index, '')}\n\n{NOTE_MARK} {pin.text}"
+        elif pin.action == "message" and not messages[index].removed:
+            draft.after.setdefault(conversation.items[index], []).append(pin.text)
+    touched = {
+        (conversation.items[message.index], conversation.segments[message.index].piece)
+        for message in messages
+        if message.text is not message.original or message.removed or message.index in notes
+    }
+    if not touched:
+        return
+    pieces: dict[tuple[int, int], list[str]] = {place: [] for place in sorted(touched)}
+    for message, item, segment in zip(messages, conversation.items, conversation.segments, strict=True):
+        if (texts := pieces.get((item, segment.piece))) is not None and not message.removed:
+            note = notes.get(message.index)
+            texts.append(message.text + note if note else message.text)
+    for (item, piece), texts in pieces.items():
+        draft.texts.setdefault(item, {})[piece] = "\n".join(texts) if texts else None
+
+
+def count_input(passage: Passage) -> int:
+    """tiktoken's count of the request as it will be forwarded."""
+    count = _PER_REQUEST + passage.conversation.toolbox.tokens
+    for message, segment in zip(passage.history.messages, passage.conversation.segments, strict=True):
+        if not message.removed:
+            count += _PER_MESSAGE + count_tokens(message.text) + segment.opaque_tokens
+            for action in segment.source.actions:
+                count += _PER_CALL + count_tokens(action.arguments)
+    added = [pin.text for _, pin in placed_pins(passage) if pin.action in ("note", "message")]
+    return count + sum(_PER_MESSAGE + count_tokens(text) for text in [*added, passage.draft.system] if text)
+
+
+def _estimate(passage: Passage, counted: int) -> int:
+    estimator, thread, model = passage.engine.estimator, passage.visit.thread, passage.model
+    if passage.conversation.partial:
+        return estimator.whole(model, counted) + (passage.continuation.tokens if passage.continuation else 0)
+    if not thread.reported_input or thread.model != model:
+        return estimator.whole(model, counted)
+    if counted < thread.counted_input:
+        return -(-thread.reported_input * counted // thread.counted_input)
+    return thread.reported_input + estimator.scale(model, counted - thread.counted_input)
+
+
+def _plan(passage: Passage) -> Plan:
+    engine, request, thread = passage.engine, passage.request, passage.visit.thread
+    options, claims = request.options, passage.policies.claims
+    facts = engine.catalogue.facts(passage.model, options.tier)
+    check_price(passage.model, facts, claims)
+    _fill_draft(passage)
+    fields, counted = passage.draft.fields(), count_input(passage)
+    tokens = _estimate(passage, counted)
+    is_warm = thread.model == passage.model and engine.keeper.store.clock() - thread.answered < _CACHE_SECONDS
+    cached = min(thread.cached_input, tokens) if is_warm and not passage.past_changed else 0
+    writes = passage.policies.needs_price and (thread.cached_input > 0 or b'"cache_control"' in request.body)
+    output = min(filter(None, (options.output_limit, facts.max_output)), default=DEFAULT_OUTPUT)
+    demand = demand_for(facts, tokens, output, cached=cached, writes=writes)
+    demand = replace(demand, least_output=options.least_output, choices=options.choices)
+    plan = Plan(passage.model, passage.route, facts, fields, demand, claims, counted)
+    if (passage.past_changed or thread.past_changed) and any(s.source.signed for s in passage.conversation.segments):
+        plan.headers = passage.api.unbind_reasoning(fields)
+    return plan
+
+
+async def plan_call(passage: Passage) -> Plan:
+    plan = passage.plan = await off_loop_if(passage.heavy, lambda: _plan(passage))
+    stop, demand, before = passage.engine.settings.stop, plan.demand, passage.visit.thread.counted_input
+    if stop.reply == "wrap_up":
+        # The last call reads all of this one again, and a result that may be as large as the latest.
+        growth = passage.engine.estimator.scale(plan.model, max(plan.counted - before, 0) if before else 0)
+        tokens = demand.input.all_input + growth + _WRAP_UP_NOTE_TOKENS
+        picos = tokens * demand.input_rate + stop.wrap_up_tokens * demand.output_rate
+        plan.demand = replace(demand, spare=Amount(tokens + stop.wrap_up_tokens, picos, 1))
+    return plan
+
+
+def _with_message(passage: Passage, policy: str, text: str, purpose: str) -> Plan:
+    """The client's request again, with one message of the proxy's own at its end."""
+    assert passage.plan is not None
+    plan, draft, text = passage.plan, passage.draft, f"{NOTE_MARK} {text}"
+    last, before = len(passage.request.items) - 1, draft.after
+    draft.after = {**before, last: [*before.get(last, ()), text]}
+    fields = draft.fields()
+    draft.after = before
+    if plan.headers:
+        passage.api.unbind_reasoning(fields)
+    extra = _PER_MESSAGE + count_tokens(text)
+    tokens = passage.engine.estimator.scale(plan.model, extra)
+    demand, charge = plan.demand, plan.demand.input
+    if (reported := passage.reported_input) is not None:
+        tokens += reported - charge.all_input
+    charge = replace(
+        charge, input=max(charge.input + tokens, 0), picos=max(charge.picos + tokens * demand.input_rate, 0)
+    )
+    # Once the model has answered it, the message is part of the past: a cache and a signature depend on it.
+    note = Pin("message", policy, *addresses(passage.history.messages)[-1], text) if passage.history.messages else None
+    return dataclasses.replace(
+        plan,
+        fields=fields,
+        demand=replace(demand, input=charge),
+        counted=plan.counted + extra,
+        purpose=purpose,
+        note=note,
+    )
+
+
+def _quote(call: ToolCall) -> str:
+    arguments = call.arguments if len(call.arguments) <= _QUOTED else f"{call.arguments[:_QUOTED]}… (cut)"
+    return f"- {call.name}({arguments})"
+
+
+def plan_retry(passage: Passage, withdrawal: Withdrawal) -> Plan:
+    passage.retries += 1
+    if calls := withdrawal.reply.calls:
+        lines = ["Your last reply was withdrawn, and none of its calls was run:", *map(_quote, calls)]
+    else:
+        lines = ["Your last reply was withdrawn:", withdrawal.reply.text[:_QUOTED]]
+    return _with_message(passage, withdrawal.policy, "\n".join([*lines, withdrawal.note]), "retry")
+
+
+async def plan_wrap_up(passage: Passage, note: str) -> Plan:
+    if passage.plan is None:
+        await plan_call(passage)
+    plan = _with_message(passage, "", note, "wrap_up")
+    output = min(plan.demand.output, max(passage.engine.settings.stop.wrap_up_tokens, plan.demand.least_output))
+    plan.demand = replace(plan.demand, output=output, spare=None)
+    # Time can't be held back, so the last call may begin after it has run out.
+    plan.claims = [claim for claim in plan.claims if claim.limit.unit != "duration"]
+    plan.limit_output = True
+    return plan
+
+
+def plan_question(passage: Passage, prompt: str, asked_for: str | None, max_tokens: int) -> Plan:
+    engine = passage.engine
+    model = engine.settings.aliases.get(asked_for, asked_for) if asked_for else passage.model
+    claims = passage.policies.claims
+    if asked_for:
+        claims = [*claims, *(claim for claim in engine.lineup(passage.caller, asked_for).claims if claim not in claims)]
+    facts = engine.catalogue.facts(model)
+    check_price(model, facts, claims)
+    output = min(max_tokens, facts.max_output or max_tokens)
+    counted = _PER_REQUEST + _PER_MESSAGE + count_tokens(prompt)
+    demand = replace(demand_for(facts, engine.estimator.whole(model, counted), output), least_output=output)
+    fields = passage.api.question(model, prompt)
+    route = choose(engine.routes, passage.api.name, model)
+    return Plan(model, route, facts, fields, demand, claims, counted, "ask", limit_output=True)

@@ -1,0 +1,168 @@
+"""Reads a provider's answer, passing on at once whatever will never have to be withdrawn."""
+
+import asyncio
+import enum
+import time
+
+from checkrein.errors import ProxyError
+from checkrein.stages.downstream import Downstream
+from checkrein.upstream.interface import Answer, Recorded
+from checkrein.wire import sse
+from checkrein.wire.api import Api, Part
+from checkrein.wire.rawjson import loads_object
+from checkrein.wire.views import Reading
+
+MAX_HELD_BYTES = 256 << 20
+
+# A server that has sent its last event closes within a packet or two. Waiting for that keeps the connection.
+_LINGER_SECONDS = 0.5
+
+
+class Hold(enum.Enum):
+    NOTHING = enum.auto()
+    ACTIONS = enum.auto()
+    """Text streams through; tool calls and the ending wait."""
+    ALL = enum.auto()
+
+
+def is_event_stream(answer: Answer, *, asked_for: bool) -> bool:
+    kind = next((value.lower() for name, value in answer.headers if name.lower() == "content-type"), "")
+    # Some servers give a stream no type, or a wrong one.
+    return answer.status == 200 and ("event-stream" in kind or (asked_for and not ("json" in kind or "html" in kind)))
+
+
+def _too_large() -> ProxyError:
+    return ProxyError(502, "upstream_reply_too_large", f"The upstream's reply is over {MAX_HELD_BYTES >> 20} MiB.")
+
+
+async def read_whole(answer: Answer) -> bytes:
+    chunks, size = [], 0
+    while chunk := await answer.read():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_HELD_BYTES:
+            raise _too_large()
+    return b"".join(chunks)
+
+
+class Reception:
+    def __init__(self, api: Api, answer: Answer, *, stream: bool, hide_usage: bool) -> None:
+        self.status = answer.status
+        self.headers = answer.headers
+        self.streamed = not isinstance(answer, Recorded) and is_event_stream(answer, asked_for=stream)
+        self.body = b""
+        self.held: list[bytes] = []
+        self.continues = False
+        """Whether the client has the beginning of an earlier reply, which this one must carry on."""
+        self.errored = not 200 <= answer.status < 300
+        """Whether the provider reported an error, by status or inside the body."""
+        self.broken: ProxyError | None = None
+        self.first_output: float | None = None
+        self._api = api
+        self._answer = answer
+        self._hide_usage = hide_usage
+        self._reader = api.reader() if self.streamed else None
+        self._reading = answer.reading if isinstance(answer, Recorded) else None
+        self._hold = Hold.NOTHING
+        self._holding = self._over = False
+
+    @property
+    def reading(self) -> Reading:
+        """What has arrived, also if the reply was broken off."""
+        if self._reading is None:
+            self._reading = self._reader.reading() if self._reader else Reading()
+        return self._reading
+
+    @property
+    def finished(self) -> bool:
+        return self._reader is not None and self._reader.finished
+
+    @property
+    def usage_is_final(self) -> bool:
+        return self._reader is None or self._reader.usage_is_final
+
+    async def take(self, downstream: Downstream | None, hold: Hold) -> None:
+        """With no downstream, the reply is for the proxy itself."""
+        try:
+            if self.streamed:
+                await self._take_stream(downstream, hold)
+            else:
+                await self._take_whole()
+        except ProxyError as error:
+            if not (self._reader and (self._reader.finished or self._over)):
+                self.broken = error
+        finally:
+            self._answer.close()
+
+    async def _take_whole(self) -> None:
+        self.body = await read_whole(self._answer)
+        if not self.errored and self._reading is None and (body := loads_object(self.body)):
+            self._reading = self._api.read(body)
+            self.errored = bool(body.get("error"))
+
+    async def _take_stream(self, downstream: Downstream | None, hold: Hold) -> None:
+        assert self._reader is not None
+        self.continues = downstream is not None and bool(downstream.sent)
+        self._hold = hold
+        self._holding = downstream is None or self.continues or hold is Hold.ALL
+        if downstream and (self._holding or hold is Hold.ACTIONS):
+            downstream.keep_alive(self.headers)
+        splitter, read, waiting = sse.Splitter(), self._answer.read, 0
+        while chunk := await (self._linger() if self._over else read()):
+            passing = self._sort(splitter.feed(chunk))
+            if passing and downstream:
+                waiting = 0
+                if hold is Hold.ACTIONS:
+                    downstream.sent += [event for event in passing if not event.startswith(b":")]
+                await downstream.write(self.headers, b"".join(passing))
+            elif (waiting := waiting + len(chunk)) > MAX_HELD_BYTES:
+                raise _too_large()
+        if rest := splitter.rest:
+            self._holding = True
+            self._sort([rest])
+        if not (self._reader.finished or self._over):
+            raise ProxyError(502, "upstream_broke", "The upstream's stream ended before its reply did.", retry=True)
+
+    async def _linger(self) -> bytes:
+        try:
+            async with asyncio.timeout(_LINGER_SECONDS):
+                return await self._answer.read()
+        except TimeoutError:
+            return b""
+
+    def _sort(self, events: list[bytes]) -> list[bytes]:
+        """Returns the events that can go out now, and holds the others. The last one always waits for the books."""
+        passing: list[bytes] = []
+        careful = self._hold is not Hold.NOTHING
+        for event in events:
+            part = self._classify(event)
+            if self.first_output is None and part in (Part.TEXT, Part.ACTION):
+                self.first_output = time.monotonic()
+            if part is not Part.TEXT:
+                if part is Part.USAGE and self._hide_usage:
+                    continue
+                if part in (Part.LAST, Part.ERROR):
+                    self._over = self._holding = True
+                    self.errored |= part is Part.ERROR
+                elif careful and part in (Part.ACTION, Part.CLOSING, Part.USAGE):
+                    self._holding = True
+                elif careful and (part is Part.OPENING or self.held):
+                    # Until text follows, a retry can still take the place of the whole stream.
+                    self.held.append(event)
+                    continue
+            if self._holding:
+                self.held.append(event)
+            else:
+                passing += [*self.held, event]
+                self.held.clear()
+        return passing
+
+    def _classify(self, event: bytes) -> Part:
+        assert self._reader is not None
+        raw = sse.event_data(event)
+        data = loads_object(raw) if raw else None
+        part = Part.FILLER if data is None else self._reader.take(data)
+        if part is Part.TEXT:
+            return part
+        if data is None and raw.strip() == b"[DONE]":
+            return Part.LAST
+        return Part.ERROR if b"error" in event[:64] and sse.is_error_event(event) else part

@@ -1,0 +1,105 @@
+"""`reserve`: lets a call through if it fits every limit, and holds the most that it can cost."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from checkrein.errors import ProxyError, StoreError
+from checkrein.logs import log
+from checkrein.stages.passage import Attempt, Passage, Plan
+from checkrein.stages.pending import call_event, with_pending
+from checkrein.store.base import Transaction
+from checkrein.store.journal import Event, StopEvent
+from checkrein.store.ledger import Books, Decision
+from checkrein.store.records import Session, Stopped, Thread
+
+
+def show_remaining(passage: Passage, remaining: dict[str, float]) -> None:
+    headers = passage.downstream.headers
+    if "tokens" in remaining:
+        headers["x-checkrein-remaining-tokens"] = str(int(remaining["tokens"]))
+    if "usd" in remaining:
+        headers["x-checkrein-remaining-usd"] = f"{remaining['usd']:.12f}".rstrip("0").removesuffix(".")
+
+
+def storable(passage: Passage, stop: Stopped) -> Stopped:
+    """After its first line, a detail may quote the conversation."""
+    return stop if passage.engine.settings.journal.content else replace(stop, detail=stop.detail.partition("\n")[0])
+
+
+def shadow_stop(passage: Passage, stop: Stopped) -> StopEvent:
+    passage.engine.metrics.action(stop.policy, "stop", True)
+    if stop.policy not in passage.visit.session.stopped_by:
+        log(logging.INFO, "would_stop", session=passage.session, policy=stop.policy, reason=stop.reason)
+    return StopEvent(stop.policy, stop.reason, storable(passage, stop).detail, stop.figures, shadow=True)
+
+
+async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
+    keeper = passage.engine.keeper
+    attempt = Attempt(passage.next_call(), plan)
+
+    def admit(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> Decision:
+        books = Books(transaction, session, plan.claims)
+        decision = Decision(stop=session.operator_stop) if session.operator_stop else books.decide(plan.demand)
+        decision.remaining = books.remaining()
+        if plan.purpose == "":
+            session.limits, session.model = books.session_limits(), plan.model
+        if decision.stop or decision.wait is not None:
+            return decision
+        books.reserve(attempt.id, thread.number, plan.model, plan.demand, decision.output, keeper.lease)
+        if plan.purpose == "":
+            session.budget_stop = None
+        event = call_event(passage, attempt.id, plan.purpose)
+        event.model, event.estimated_input = plan.model, plan.demand.input.all_input
+        event.counted_input = plan.counted
+        event.output_limit = decision.output if decision.binding else None
+        events.append(event)
+        return decision
+
+    def is_blocked(transaction: Transaction) -> bool:
+        session, _ = passage.visit.read(transaction)
+        return (
+            not session.operator_stop and Books(transaction, session, plan.claims).decide(plan.demand).wait is not None
+        )
+
+    # Open from before the store is asked: if the answer is lost, or the client leaves, the lease is still released.
+    passage.open.append(attempt)
+    keeper.hold(attempt.id)
+    began = time.monotonic()
+    try:
+        while (decision := await keeper.transact(with_pending(passage, admit))).wait is not None:
+            await _wait(passage, is_blocked, began + decision.wait)
+    except StoreError as error:
+        if not error.uncertain:
+            passage.open.remove(attempt)
+            keeper.let_go(attempt.id)
+        raise
+    if plan.purpose != "ask":
+        show_remaining(passage, decision.remaining)
+    if decision.stop:
+        passage.open.remove(attempt)
+        keeper.let_go(attempt.id)
+        return decision.stop
+    passage.announced |= plan.purpose == ""
+    passage.events += [shadow_stop(passage, stop) for stop in decision.shadow_stops]
+    attempt.output, attempt.lowered_by = decision.output, decision.binding
+    if decision.binding:
+        passage.engine.metrics.action(decision.binding.policy, "lower_output_limit", False)
+        passage.changed_by(decision.binding.policy)
+    return attempt
+
+
+async def _wait(passage: Passage, is_blocked: Callable[[Transaction], bool], deadline: float) -> None:
+    """Waits, holding nothing, until other calls' reservations are out of the way."""
+    keeper, began = passage.engine.keeper, time.monotonic()
+    try:
+        while time.monotonic() < deadline:
+            await keeper.wait_for_room()
+            if not await keeper.transact(is_blocked):
+                return
+    finally:
+        passage.waited += time.monotonic() - began
+    message = "Other calls have reserved what is left of the budget. Try again when they have ended."
+    raise ProxyError(503, "budget_reserved", message, retry=True)

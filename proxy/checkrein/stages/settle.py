@@ -1,0 +1,162 @@
+"""`settle` and `reply`: a call goes on the books, durably, and only then does its last byte go out."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from checkrein.errors import ProxyError
+from checkrein.history import Reply
+from checkrein.sessions.continuations import earlier_after
+from checkrein.sessions.fingerprint import reply_marks
+from checkrein.sessions.links import file_reply
+from checkrein.stages.charges import charge_for
+from checkrein.stages.content import kept_reply
+from checkrein.stages.passage import Attempt, Passage
+from checkrein.stages.pending import with_pending
+from checkrein.stages.reserve import show_remaining
+from checkrein.store import ledger
+from checkrein.store.base import Transaction
+from checkrein.store.journal import Event, UsageEvent
+from checkrein.store.records import DAY, Continuation, Link, Session, Thread
+from checkrein.wire.rawjson import loads_object
+from checkrein.wire.sse import event_data
+from checkrein.wire.views import Reading
+
+BACKGROUND_SECONDS = 600.0
+"""How long a background response keeps its reservation after it was last asked for."""
+
+
+def remember_reply(passage: Passage, reply: Reply, transaction: Transaction) -> None:
+    """Files the reply that the client gets, so that the request that carries it finds this thread."""
+    if passage.conversation.partial:
+        return
+    visit, fingerprint = passage.visit, passage.fingerprint
+    context = fingerprint.context(len(fingerprint.chain) - 1)
+    link = Link(visit.session.id, visit.thread.number, fingerprint.head, reply_marks(reply.text, reply.calls), context)
+    file_reply(transaction, visit.scope, link, visit.session.retention)
+
+
+def remember_ids(passage: Passage, ids: Sequence[str], continuation: Continuation, transaction: Transaction) -> None:
+    options = passage.request.options
+    expires = transaction.now + min(DAY, passage.visit.session.retention)
+    if options.conversation:
+        ids, continuation.request = [*ids, options.conversation], ""
+    for name in filter(None, ids):
+        transaction.put(passage.caller.own(name), continuation, expires)
+
+
+def id_already_sent(passage: Passage) -> str:
+    """The id of a withdrawn reply whose beginning the client has. Whatever follows goes by that id."""
+    reader = passage.api.reader()
+    for event in passage.downstream.sent[:3]:
+        reader.take(loads_object(event_data(event)) or {})
+    return reader.reading().id
+
+
+def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], None]:
+    """The transaction that records that the client gets this attempt's reply."""
+    plan, visit, reading = attempt.plan, passage.visit, attempt.received.reading
+    reply = passage.engine.viewer.reply(reading)
+    usage = reading.bill[-1] if reading.bill and attempt.received.usage_is_final else None
+    if plan.note:
+        visit.pins.append(plan.note)
+        passage.pins_changed = True
+    continuation = None
+    if passage.request.options.stored or passage.request.options.conversation:
+        earlier = earlier_after(passage.conversation, passage.history.attended, reply)
+        held = usage.all_input + usage.output if usage else plan.demand.input.all_input
+        # The tools and the instructions come again with every request.
+        tokens = max(held - passage.conversation.toolbox.tokens, 0)
+        continuation = Continuation(
+            visit.session.id, visit.thread.number, passage.fingerprint.head, reading.id, earlier
+        )
+        continuation.tokens, continuation.lease = tokens, attempt.id if reading.running else ""
+    ids = [reading.id, id_already_sent(passage)] if continuation and attempt.received.continues else [reading.id]
+
+    def work(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> None:
+        thread.stop, thread.stops_in_a_row, thread.model, thread.answered = None, 0, plan.model, transaction.now
+        if usage and usage.all_input:
+            thread.reported_input, thread.counted_input = usage.all_input, plan.counted
+            thread.cached_input = usage.cache_read + usage.cache_write
+        if thread.first:
+            session.thread_stop = None
+        remember_reply(passage, reply, transaction)
+        if continuation:
+            remember_ids(passage, ids, continuation, transaction)
+        if plan.claims:
+            show_remaining(passage, ledger.Books(transaction, session, plan.claims).remaining())
+
+    return with_pending(passage, work)
+
+
+def _unanswered(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> None:
+    thread.unanswered = True
+
+
+def _result(attempt: Attempt, abandoned: bool) -> str:
+    if abandoned:
+        return "abandoned"
+    return (
+        "ok" if attempt.succeeded else "provider_error" if attempt.reception and attempt.reception.errored else "failed"
+    )
+
+
+def start_settling(
+    passage: Passage, attempt: Attempt, *, accepted: bool = False, abandoned: bool = False
+) -> asyncio.Task[None]:
+    """The one place where a call is settled. It goes on even if the request is cancelled."""
+    engine, plan, reception = passage.engine, attempt.plan, attempt.reception
+    passage.open.remove(attempt)
+    reading = reception.reading if reception else Reading()
+    if reading.running and reading.id and not reading.bill:
+        return engine.keeper.in_background(_leave_running(passage, attempt))
+    charge = charge_for(engine, attempt, passage.request.options.tier if plan.purpose != "other" else "")
+    plain = plan.counted and len(reading.bill) == 1 and not charge.estimated and charge.all_input
+    if plain and (plan.purpose == "ask" or not passage.conversation.is_partly_hidden):
+        engine.estimator.learn(plan.model, plan.counted, charge.all_input)
+    event = UsageEvent(attempt.id, plan.model, charge, _result(attempt, abandoned))
+    if reception:
+        event.status, event.reply = reception.status, kept_reply(passage, reading)
+    also = None
+    # A client that leaves once the model has finished may well carry that reply in its next request.
+    if attempt.succeeded and (accepted or (abandoned and plan.purpose == "" and attempt.received.finished)):
+        also = _acceptance(passage, attempt)
+    elif plan.purpose in ("", "retry") and (abandoned or not attempt.succeeded):
+        also = with_pending(passage, _unanswered)
+    return engine.keeper.settle(event, passage.caller, also)
+
+
+async def _leave_running(passage: Passage, attempt: Attempt) -> None:
+    """A background response keeps its reservation, and is charged when it is first fetched finished."""
+    acceptance = _acceptance(passage, attempt)
+
+    def work(transaction: Transaction) -> None:
+        ledger.renew(transaction, [attempt.id], BACKGROUND_SECONDS)
+        acceptance(transaction)
+
+    try:
+        await passage.engine.keeper.transact(work, durable=True)
+    finally:
+        passage.engine.keeper.let_go(attempt.id)
+
+
+async def settle(passage: Passage, attempt: Attempt, *, accepted: bool = False) -> None:
+    await passage.engine.keeper.settled(start_settling(passage, attempt, accepted=accepted))
+
+
+async def accept(passage: Passage, settled: Attempt) -> Attempt:
+    await passage.engine.keeper.transact(_acceptance(passage, settled), durable=True)
+    return settled
+
+
+async def reply(passage: Passage, attempt: Attempt) -> None:
+    reception, downstream = attempt.received, passage.downstream
+    if reception.broken:
+        raise reception.broken
+    passage.result = "ok" if attempt.succeeded else "provider_error"
+    if reception.streamed:
+        await downstream.release(reception.headers, reception.held, continues=reception.continues)
+    elif downstream.started:
+        said = reception.body[:500].decode(errors="replace")
+        await downstream.error(ProxyError(502, "upstream_error", f"The upstream answered {reception.status}: {said}"))
+    else:
+        await downstream.whole(reception.status, reception.headers, reception.body)

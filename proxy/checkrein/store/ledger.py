@@ -1,0 +1,255 @@
+"""Reserving and settling. Every function runs inside one transaction, so it is atomic across all limits."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from checkrein.counting.prices import to_picos, to_usd
+from checkrein.durations import format_duration
+from checkrein.limits import Balance, Limit, Scope, Unit
+from checkrein.store.base import Transaction
+from checkrein.store.journal import UsageEvent, save_session
+from checkrein.store.records import DAY, Account, Amount, Charge, Lease, Session, Stopped
+from checkrein.windows import format_time, window_end
+
+BUDGET_REASONS: dict[Unit, str] = {
+    "tokens": "token_budget_exceeded",
+    "usd": "cost_budget_exceeded",
+    "calls": "call_budget_exceeded",
+    "duration": "time_budget_exceeded",
+}
+_NOUNS: dict[Unit, str] = {"tokens": "token", "usd": "cost", "calls": "call", "duration": "time"}
+
+
+class Claim(Struct, frozen=True):
+    """A limit, as it applies to one caller."""
+
+    limit: Limit
+    policy: str
+    subject: str
+    shadow: bool = False
+
+
+class Demand(Struct, frozen=True):
+    """The most that a call may cost."""
+
+    input: Charge
+    output: int
+    """For each choice."""
+    least_output: int = 1
+    choices: int = 1
+    output_rate: int = 0
+    spare: Amount | None = None
+    """Room to leave for a last call after this one, which will also have to read this one's output."""
+    input_rate: int = 0
+
+
+class Decision(Struct):
+    output: int = 0
+    """The output that fits."""
+    binding: Claim | None = None
+    """The limit that lowered it."""
+    stop: Stopped | None = None
+    wait: float | None = None
+    """Set if only other calls' reservations are in the way: how long it may wait for them."""
+    shadow_stops: list[Stopped] = []
+    remaining: dict[str, float] = {}
+
+
+def account_key(scope: Scope, subject: str, window: str | None, now: float) -> str:
+    return f"{scope}:{window or 'ever'}:{int(window_end(window, now)) if window else 0}:{subject}"
+
+
+def open_account(transaction: Transaction, scope: Scope, subject: str, window: str | None) -> tuple[str, Account]:
+    key = account_key(scope, subject, window, transaction.now)
+    ends = window_end(window, transaction.now) if window else None
+    return key, transaction.get(Account, key) or Account(scope, subject, window, ends)
+
+
+def save_account(transaction: Transaction, key: str, account: Account) -> None:
+    # It stays past its window for the calls that began inside it.
+    expires = account.ends + 2 * DAY if account.ends else math.inf
+    transaction.put(key, account, expires, rank=account.ends or 1e18)
+
+
+class Standing:
+    """Where one claim stands, in whole tokens, picodollars or calls, or in seconds."""
+
+    def __init__(self, claim: Claim, session: Session, account: Account | None, now: float) -> None:
+        self.claim = claim
+        self.unit = unit = claim.limit.unit
+        self.ends = account.ends if account else None
+        book = account or session
+        amount = to_picos(claim.limit.amount) if unit == "usd" else claim.limit.amount
+        self.limit = amount + book.granted.of(unit)
+        self.held = book.held.of(unit)
+        self.used: float = (account.used if account else session.spent.amount).of(unit)
+        if unit == "duration":
+            self.used = now - session.created
+
+    @property
+    def balance(self) -> Balance:
+        if self.unit == "usd":
+            return Balance(to_usd(int(self.used)), to_usd(int(self.limit)))
+        return Balance(self.used, self.limit)
+
+    def stop(self) -> Stopped:
+        balance, limit = self.balance, self.claim.limit
+        whose = {"session": "", "global": "shared "}.get(limit.scope, f"{limit.scope}'s ")
+        used, allowed = (describe(self.unit, value) for value in (balance.used, balance.limit))
+        figures = f"{used} of {allowed}{f' {self.unit}' if self.unit in ('tokens', 'calls') else ''} used"
+        detail = f"the {whose}{_NOUNS[self.unit]} budget is used up ({figures}"
+        detail += ")" if self.used >= self.limit else ", and the next call does not fit)"
+        if self.ends:
+            detail += f"; it resets at {format_time(self.ends)}"
+        numbers = {"used": round(balance.used, 3) if self.unit == "duration" else balance.used, "limit": balance.limit}
+        return Stopped(BUDGET_REASONS[self.unit], detail, self.claim.policy, figures=numbers)
+
+
+def describe(unit: Unit, value: float) -> str:
+    if unit == "usd":
+        whole, _, fraction = f"{value:,.{6 if value < 0.01 else 4}f}".partition(".")
+        return f"${whole}.{fraction[:2]}{fraction[2:].rstrip('0')}"
+    return format_duration(value) if unit == "duration" else f"{value:,.0f}"
+
+
+class Books:
+    """A session and the shared accounts that its claims name, read once."""
+
+    def __init__(self, transaction: Transaction, session: Session, claims: Sequence[Claim]) -> None:
+        self.transaction = transaction
+        self.session = session
+        self.accounts: dict[str, Account] = {}
+        self.standings: list[Standing] = []
+        for claim in claims:
+            account = None
+            if claim.limit.scope != "session":
+                key, account = open_account(transaction, claim.limit.scope, claim.subject, claim.limit.window)
+                account = self.accounts.setdefault(key, account)
+                account.limits.setdefault(claim.policy, {})[claim.limit.unit] = claim.limit.amount
+            self.standings.append(Standing(claim, session, account, transaction.now))
+
+    def decide(self, demand: Demand) -> Decision:
+        decision = Decision(demand.output)
+        for standing in self.standings:
+            output = _output_that_fits(standing, demand)
+            if output is None and standing.claim.shadow:
+                decision.shadow_stops.append(standing.stop())
+            elif output is None:
+                decision.stop = decision.stop or standing.stop()
+            elif output < decision.output and not standing.claim.shadow:
+                decision.output, decision.binding = output, standing.claim
+        if decision.stop is None:
+            need = _most(demand, decision.output)
+            waits = [
+                standing.claim.limit.max_wait
+                for standing in self.standings
+                if standing.claim.limit.hard
+                and standing.held
+                and not standing.claim.shadow
+                and standing.used + standing.held + need.of(standing.unit) > standing.limit
+            ]
+            decision.wait = min(waits, default=None)
+        return decision
+
+    def reserve(self, call: str, thread: int, model: str, demand: Demand, output: int, seconds: float) -> None:
+        transaction, session = self.transaction, self.session
+        held = _most(demand, output)
+        session.held.add(held)
+        for key, account in self.accounts.items():
+            account.held.add(held)
+            save_account(transaction, key, account)
+        lease = Lease(session.id, thread, model, held, demand.input, list(self.accounts), session.key, session.team)
+        save_lease(transaction, call, lease, seconds)
+
+    def session_limits(self) -> dict[str, float]:
+        limits: dict[str, float] = {}
+        for standing in self.standings:
+            limit = standing.claim.limit
+            if limit.scope == "session" and not standing.claim.shadow:
+                limits[limit.unit] = min(limit.amount, limits.get(limit.unit, math.inf))
+        return limits
+
+    def remaining(self) -> dict[str, float]:
+        left: dict[str, float] = {}
+        for standing in self.standings:
+            if not standing.claim.shadow:
+                left[standing.unit] = min(standing.balance.left, left.get(standing.unit, math.inf))
+        return left
+
+
+def _most(demand: Demand, output: int) -> Amount:
+    tokens = output * demand.choices
+    return Amount(demand.input.all_input + tokens, demand.input.picos + tokens * demand.output_rate, 1)
+
+
+def _output_that_fits(standing: Standing, demand: Demand) -> int | None:
+    """Judged by settled spend alone. None is a stop."""
+    unit, room = standing.unit, standing.limit - standing.used
+    if room <= 0:
+        return None
+    if not standing.claim.limit.hard or unit == "duration":
+        return demand.output
+    room -= _most(demand, 0).of(unit) + (demand.spare.of(unit) if demand.spare else 0)
+    rate = {"tokens": 1, "usd": demand.output_rate, "calls": 0}[unit] * demand.choices
+    if demand.spare and unit != "calls":
+        rate += 1 if unit == "tokens" else demand.input_rate
+    if room < 0:
+        return None
+    output = min(int(room // rate), demand.output) if rate else demand.output
+    return output if output >= min(demand.least_output, demand.output) else None
+
+
+def save_lease(transaction: Transaction, call: str, lease: Lease, seconds: float) -> None:
+    lease.until = transaction.now + seconds
+    transaction.put(call, lease, math.inf, rank=lease.until)
+
+
+def renew(transaction: Transaction, calls: Sequence[str], seconds: float) -> None:
+    transaction.want(Lease, calls)
+    for call in calls:
+        lease = transaction.get(Lease, call)
+        if lease is not None and not lease.lost and lease.until < transaction.now + 0.8 * seconds:
+            save_lease(transaction, call, lease, seconds)
+
+
+def settle(transaction: Transaction, event: UsageEvent) -> Charge | None:
+    """Charges a call and frees its reservation. The lease goes with that, so a second try changes nothing."""
+    lease = transaction.get(Lease, event.call)
+    if lease is None:
+        return None
+    if lease.lost:
+        correction = Charge()
+        correction.add(event.charge)
+        correction.add(lease.if_lost, -1)
+        event = UsageEvent(event.call, event.model, correction, "late", event.status, event.reply)
+    _book(transaction, lease, event)
+    transaction.delete(Lease, event.call)
+    return event.charge
+
+
+def reap(transaction: Transaction, calls: Sequence[str]) -> list[Lease]:
+    """Charges leases that ran out for their estimated input. Each is kept a day, in case its process is only late."""
+    transaction.want(Lease, calls)
+    lost = []
+    for call in calls:
+        lease = transaction.get(Lease, call)
+        if lease is not None and not lease.lost and lease.until <= transaction.now:
+            _book(transaction, lease, UsageEvent(call, lease.model, lease.if_lost, "lost"))
+            lease.lost, lease.held = True, Amount()
+            transaction.put(call, lease, transaction.now + DAY)
+            lost.append(lease)
+    return lost
+
+
+def _book(transaction: Transaction, lease: Lease, event: UsageEvent) -> None:
+    for key in lease.accounts:
+        if account := transaction.get(Account, key):
+            account.held.add(lease.held, -1)
+            account.used.add(event.charge.amount)
+            save_account(transaction, key, account)
+    if session := transaction.get(Session, lease.session):
+        session.held.add(lease.held, -1)
+        session.spent.add(event.charge)
+        save_session(transaction, session, [event], lease.thread)

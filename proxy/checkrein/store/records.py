@@ -1,0 +1,227 @@
+"""What the store holds."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct, field
+
+from checkrein.limits import Scope, Unit
+from checkrein.store.base import Record
+from checkrein.view.conversation import Earlier
+
+DAY = 86_400.0
+
+
+class Amount(Struct, omit_defaults=True):
+    """Spend in each unit that can be limited."""
+
+    tokens: int = 0
+    picos: int = 0
+    calls: int = 0
+    seconds: int = 0
+
+    def of(self, unit: Unit) -> int:
+        if unit == "tokens":
+            return self.tokens
+        return self.picos if unit == "usd" else self.calls if unit == "calls" else self.seconds
+
+    def add(self, other: "Amount", sign: int = 1) -> None:
+        self.tokens += sign * other.tokens
+        self.picos += sign * other.picos
+        self.calls += sign * other.calls
+        self.seconds += sign * other.seconds
+
+
+class Charge(Struct, omit_defaults=True):
+    """What a call cost, or a sum of calls. The four kinds of tokens are disjoint."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    picos: int = 0
+    calls: int = 0
+    estimated: int = 0
+    """How many of the calls the proxy had to count itself."""
+    unpriced: int = 0
+    """How many were to a model with no price, so that `picos` leaves them out."""
+
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(self.all_input + self.output, self.picos, self.calls)
+
+    def add(self, other: "Charge", sign: int = 1) -> None:
+        for name in self.__struct_fields__:
+            if value := getattr(other, name):
+                setattr(self, name, getattr(self, name) + sign * value)
+
+
+class Stopped(Struct, omit_defaults=True):
+    reason: str
+    detail: str
+    policy: str
+    holds: bool = False
+    figures: dict[str, int | float] = {}
+    met: bool = False
+    """For an operator's stop: whether a request has met it."""
+
+
+class Session(Record):
+    kind: ClassVar[str] = "session"
+
+    id: str
+    created: float
+    updated: float
+    retention: float
+    key: str | None = None
+    team: str | None = None
+    model: str = ""
+    spent: Charge = field(default_factory=Charge)
+    held: Amount = field(default_factory=Amount)
+    granted: Amount = field(default_factory=Amount)
+    limits: dict[str, int | float] = {}
+    """The tightest limits that its latest call was under, by unit, before grants."""
+    operator_stop: Stopped | None = None
+    budget_stop: Stopped | None = None
+    thread_stop: Stopped | None = None
+    stopped_by: list[str] = []
+    """Every policy that has stopped it, in shadow too."""
+    edited_by: list[str] = []
+    resumes: int = 0
+    events: int = 0
+    threads: int = 0
+    has_tools: bool = False
+    """Whether its first thread offers tools. Until one does, it may only have asked for a title."""
+    heads: dict[str, int] = {}
+    """The latest request of each recent thread."""
+
+    @property
+    def stop(self) -> Stopped | None:
+        return self.operator_stop or self.budget_stop or self.thread_stop
+
+
+class Account(Record):
+    """The spend that one subject shares in one window."""
+
+    kind: ClassVar[str] = "account"
+
+    scope: Scope
+    subject: str
+    window: str | None = None
+    ends: float | None = None
+    used: Amount = field(default_factory=Amount)
+    held: Amount = field(default_factory=Amount)
+    granted: Amount = field(default_factory=Amount)
+    limits: dict[str, dict[str, int | float]] = {}
+    """What its latest calls were held to, by policy and unit, for a reader who has no configuration."""
+
+
+class Lease(Record):
+    """A call that has been let through and not settled. It is listed by when it runs out."""
+
+    kind: ClassVar[str] = "lease"
+
+    session: str
+    thread: int
+    model: str
+    held: Amount
+    if_lost: Charge
+    """Its estimated input, charged if its process dies."""
+    accounts: list[str] = []
+    key: str | None = None
+    team: str | None = None
+    until: float = 0
+    lost: bool = False
+
+
+class Thread(Record):
+    kind: ClassVar[str] = "thread"
+
+    number: int
+    head: str = ""
+    """The fingerprint of its latest request."""
+    updated: float = 0
+    answered: float = 0
+    first: bool = False
+    unanswered: bool = False
+    """Whether its latest request failed, so that the client will send it again."""
+    stop: Stopped | None = None
+    stops_in_a_row: int = 0
+    resumes: int = 0
+    attended: int = 0
+    """How many steps it had when an operator last resumed it."""
+    pinned: float = 0
+    """When its pins were last written."""
+    model: str = ""
+    reported_input: int = 0
+    counted_input: int = 0
+    cached_input: int = 0
+    configuration: str = ""
+    past_changed: bool = False
+    kept: tuple[str, int, str] | None = None
+    """With `journal.content`: its latest call, that call's number of items, and their digest."""
+
+
+class Pin(Struct, omit_defaults=True):
+    action: Literal["note", "replace", "remove", "message"]
+    policy: str
+    digest: str
+    occurrence: int
+    text: str = ""
+    key: str = ""
+    shadow: bool = False
+
+
+class Pins(Record):
+    kind: ClassVar[str] = "pins"
+
+    pins: list[Pin] = []
+
+
+class Link(Struct, array_like=True):
+    """A reply, by which a later request finds its session and thread."""
+
+    session: str
+    thread: int
+    request: str
+    marks: list[str]
+    context: list[str]
+
+
+class Links(Record):
+    """The newest replies under one key. Older ones move to numbered pages."""
+
+    kind: ClassVar[str] = "links"
+
+    links: list[Link] = []
+    pages: int = 0
+
+
+class Continuation(Record):
+    """What stands behind a response's or a conversation's id that a client has seen."""
+
+    kind: ClassVar[str] = "continuation"
+
+    session: str
+    thread: int
+    request: str
+    previous: str
+    """The id that the provider knows."""
+    earlier: Earlier | None = None
+    unsent: list[str] = []
+    """Items that the provider never got, as JSON, because the proxy answered them itself."""
+    tokens: int = 0
+    """The size of what the provider holds."""
+    lease: str = ""
+    """Set while a background response has not been charged."""
+
+
+class Parent(Record):
+    """The session that a sub-agent's id belongs to, so that its own sub-agents land there too."""
+
+    kind: ClassVar[str] = "parent"
+
+    session: str

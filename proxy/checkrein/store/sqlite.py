@@ -1,0 +1,211 @@
+"""The embedded store: one SQLite file, which several processes can share.
+
+Statements run on the event loop, where they take microseconds. Whatever can wait, on the disk or on another process's
+lock, runs in a thread.
+"""
+
+import asyncio
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from checkrein.errors import SetupError, StoreError
+from checkrein.store.base import FORMAT, Job, R, Store, T, Writes, decode
+
+_APPLICATION_ID = 0x636B726E
+_LOCK_SECONDS = 5.0
+_SWEEP_ROWS = 200
+_LARGE_WRITE = 1 << 18
+
+# The statements that take a store from each format to the next.
+_MIGRATIONS: list[list[str]] = [
+    [
+        "CREATE TABLE records (name TEXT PRIMARY KEY, value BLOB NOT NULL, expires REAL, kind TEXT, rank REAL)",
+        "CREATE INDEX records_by_expiry ON records (expires)",
+        "CREATE INDEX records_by_rank ON records (kind, rank, name) WHERE rank IS NOT NULL",
+        "CREATE TABLE events (session TEXT, number INTEGER, event BLOB NOT NULL, PRIMARY KEY (session, number))"
+        " WITHOUT ROWID",
+        "CREATE TABLE contents (session TEXT, digest TEXT, content BLOB NOT NULL, PRIMARY KEY (session, digest))",
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+    ],
+]
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def _patiently(action: Callable[[], T]) -> T:
+    """SQLite's own waiting backs off to a tenth of a second, and a busy neighbour would starve this process."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            return action()
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.002)
+
+
+class SqliteStore(Store):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            self._writer = self._connect()
+            _patiently(self._migrate)
+            self._reader = self._connect()
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise SetupError(f"Can't use the store at {path}: {cause}. Name a writable one with --store.") from None
+        self._writing = ThreadPoolExecutor(1, "sqlite-writer")
+        self._reading = ThreadPoolExecutor(1, "sqlite-reader")
+        self._durable: bool | None = None
+        self._lock = asyncio.Lock()
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+
+    def _migrate(self) -> None:
+        execute = self._writer.execute
+        (owner,), (tables,) = execute("PRAGMA application_id").fetchone(), execute("PRAGMA schema_version").fetchone()
+        if tables and owner != _APPLICATION_ID and execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+            raise SetupError(f"{self._path} is another program's database. Name a different file with --store.")
+        execute("PRAGMA journal_mode = WAL")
+        # Expired pins and contents are overwritten where that costs no extra write.
+        execute("PRAGMA secure_delete = FAST")
+        execute("BEGIN IMMEDIATE")
+        with self._writer:
+            (version,) = execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise SetupError(
+                    f"{self._path} has format {version}, and this release reads {FORMAT}. Upgrade checkrein."
+                )
+            for statements in _MIGRATIONS[version:]:
+                for statement in statements:
+                    execute(statement)
+            execute(f"PRAGMA user_version = {FORMAT}")
+
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"The SQLite store failed: {error}.")
+
+    def _read(self, name: str) -> bytes | None:
+        try:
+            row = self._writer.execute("SELECT value FROM records WHERE name = ?", (name,)).fetchone()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+        return row[0] if row else None
+
+    async def _commit(self, batch: Sequence[Job]) -> None:
+        durable = any(job.durable for job in batch)
+        in_thread = asyncio.get_running_loop().run_in_executor
+        async with self._lock:
+            try:
+                try:
+                    self._begin(durable)
+                except sqlite3.OperationalError as error:
+                    if not _is_busy(error):
+                        raise
+                    await in_thread(self._writing, _patiently, lambda: self._begin(durable))
+                writes = self._run(batch, self._read)
+                if sum(len(content) for _, _, content in writes.contents) > _LARGE_WRITE:
+                    await in_thread(self._writing, self._write, writes)
+                else:
+                    self._write(writes)
+                if durable:
+                    await in_thread(self._writing, self._writer.commit)
+                else:
+                    self._writer.commit()
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
+            finally:
+                if self._writer.in_transaction:
+                    self._writer.rollback()
+
+    def _begin(self, durable: bool) -> None:
+        if durable is not self._durable:
+            # Either kind of commit survives the death of the process. A durable one survives that of the machine, and
+            # is the only one to run a checkpoint, since it is made in a thread.
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._writer.execute(f"PRAGMA wal_autocheckpoint = {2000 if durable else 20_000}")
+            self._durable = durable
+        self._writer.execute("BEGIN IMMEDIATE")
+
+    def _write(self, writes: Writes) -> None:
+        many = self._writer.executemany
+        if gone := [(name,) for name, row in writes.rows.items() if row is None]:
+            many("DELETE FROM records WHERE name = ?", gone)
+        if rows := [
+            (name, row.value, row.expires, None if row.rank is None else name.partition(":")[0], row.rank)
+            for name, row in writes.rows.items()
+            if row is not None
+        ]:
+            many(
+                "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
+                " SET value = excluded.value, expires = excluded.expires, kind = excluded.kind, rank = excluded.rank",
+                rows,
+            )
+        if writes.events:
+            many("INSERT INTO events VALUES (?, ?, ?)", writes.events)
+        if writes.contents:
+            many("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", writes.contents)
+
+    async def _query(self, statement: str, *values: object) -> list[Any]:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                self._reading, _patiently, lambda: self._reader.execute(statement, values).fetchall()
+            )
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    async def ranked(self, kind: type[R], below: tuple[float, str] | None, limit: int) -> list[tuple[float, str, R]]:
+        rank, key = below or (float("inf"), "")
+        rows = await self._query(
+            "SELECT rank, name, value FROM records WHERE kind = ? AND rank IS NOT NULL AND (rank, name) < (?, ?)"
+            " ORDER BY rank DESC, name DESC LIMIT ?",
+            *(kind.kind, rank, f"{kind.kind}:{key}", limit),
+        )
+        return [(rank, name.partition(":")[2], decode(kind, value)) for rank, name, value in rows]
+
+    async def events(self, session: str, after: int, limit: int) -> list[bytes]:
+        statement = "SELECT event FROM events WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
+        return [event for (event,) in await self._query(statement, session, after, limit)]
+
+    async def contents(self, session: str, digests: Sequence[str]) -> dict[str, bytes]:
+        statement = (
+            "SELECT digest, content FROM contents WHERE session = ? AND digest IN (SELECT value FROM json_each(?))"
+        )
+        return dict(await self._query(statement, session, json.dumps(digests)))
+
+    async def sweep(self) -> None:
+        now = self.clock()
+        while await self._query("SELECT 1 FROM records WHERE expires <= ? LIMIT 1", now):
+            async with self._lock:
+                try:
+                    await asyncio.get_running_loop().run_in_executor(self._writing, self._drop_expired, now)
+                except sqlite3.Error as error:
+                    raise self._failure(error) from None
+
+    def _drop_expired(self, now: float) -> None:
+        _patiently(lambda: self._begin(False))
+        with self._writer as writer:
+            names = writer.execute("SELECT name FROM records WHERE expires <= ? LIMIT ?", (now, _SWEEP_ROWS)).fetchall()
+            writer.executemany("DELETE FROM records WHERE name = ?", names)
+            sessions = [(name.removeprefix("session:"),) for (name,) in names if name.startswith("session:")]
+            writer.executemany("DELETE FROM events WHERE session = ?", sessions)
+            writer.executemany("DELETE FROM contents WHERE session = ?", sessions)
+
+    async def close(self) -> None:
+        await super().close()
+        self._reading.shutdown()
+        self._writing.shutdown()
+        self._reader.close()
+        self._writer.close()

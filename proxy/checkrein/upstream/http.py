@@ -1,0 +1,152 @@
+"""A provider that speaks the client's API itself."""
+
+import urllib.request
+from collections.abc import Collection
+
+import aiohttp
+from yarl import URL
+
+from checkrein.config.settings import is_loopback
+from checkrein.errors import ProxyError
+from checkrein.upstream.interface import Answer, Headers, Outgoing
+
+CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
+HOP_HEADERS = frozenset(
+    [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        "content-length",
+        "content-encoding",
+    ]
+)
+# With a key of ours, these would let a client choose whose account or which route it pays for.
+_ACCOUNT_HEADERS = CREDENTIAL_HEADERS | {"openai-organization", "openai-project", "cookie", "x-http-method-override"}
+_NOT_RELAYED = HOP_HEADERS | {"alt-svc", "strict-transport-security"}
+_CONNECT_SECONDS = 15
+# Below the five seconds after which uvicorn and Node close an idle connection: a call can't be sent twice.
+_IDLE_SECONDS = 4
+_REDACTED = b"[redacted]"
+
+
+class HttpUpstream:
+    def __init__(self, name: str, url: str, api_key: str | None, timeout: float, own_secrets: Collection[str]) -> None:
+        self._name = name
+        base = URL(url)
+        self._query = base.raw_query_string
+        self._base = str(base.with_query(None).with_fragment(None)).rstrip("/")
+        self._api_key = api_key
+        self._holds_key = bool(api_key or base.raw_user)
+        self._secret = (api_key or base.password or "").encode()
+        self._own_secrets = own_secrets
+        self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=timeout)
+        host = base.host or ""
+        direct = is_loopback(host) or urllib.request.proxy_bypass(host)
+        self._proxy = None if direct else urllib.request.getproxies().get(base.scheme)
+        self._client: aiohttp.ClientSession | None = None
+
+    def _session(self) -> aiohttp.ClientSession:
+        if self._client is None:
+            self._client = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=self._timeout,
+                skip_auto_headers=("User-Agent", "Content-Type", "Accept"),
+                max_field_size=1 << 16,
+            )
+        return self._client
+
+    def _headers(self, outgoing: Outgoing) -> list[tuple[str, str]]:
+        headers = []
+        for name, value in outgoing.headers:
+            lowered = name.lower()
+            if self._holds_key and lowered in _ACCOUNT_HEADERS:
+                continue
+            if value.rpartition(" ")[2] not in self._own_secrets:
+                headers.append((name, value))
+        if self._api_key and outgoing.api == "messages":
+            headers.append(("x-api-key", self._api_key))
+        elif self._api_key:
+            headers.append(("Authorization", f"Bearer {self._api_key}"))
+        return headers
+
+    async def send(self, outgoing: Outgoing) -> Answer:
+        query = "&".join(filter(None, (outgoing.query, self._query)))
+        url = URL(f"{self._base}{outgoing.path}{'?' if query else ''}{query}", encoded=True)
+        try:
+            response = await self._session().request(
+                outgoing.method,
+                url,
+                data=outgoing.body or None,
+                headers=self._headers(outgoing),
+                allow_redirects=False,
+                proxy=self._proxy,
+            )
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            cause = getattr(error, "strerror", None) or "no answer"
+            message = f"Can't connect to the upstream {self._name}: {cause}. Check its `url`."
+            raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise _failure(self._name, error) from None
+        return _HttpAnswer(self._name, response, self._secret)
+
+    async def close(self) -> None:
+        if self._client is not None:
+            await self._client.close()
+
+
+def _failure(name: str, error: Exception) -> ProxyError:
+    if isinstance(error, TimeoutError):
+        message = f"The upstream {name} stayed silent for longer than `upstream_timeout`."
+        return ProxyError(504, "upstream_timeout", message, retry=True)
+    return ProxyError(502, "upstream_broke", f"The upstream {name} broke off ({type(error).__name__}).", retry=True)
+
+
+class _HttpAnswer:
+    def __init__(self, name: str, response: aiohttp.ClientResponse, secret: bytes) -> None:
+        self._name = name
+        self._response = response
+        self.status = response.status
+        # A provider's error may quote the key. A short key is a stand-in such as "ollama", which a model may well say.
+        self._secret = secret if len(secret) >= (16 if response.ok else 6) else b""
+        self._carried = b""
+        shown = self._secret.decode() or "\n"
+        self.headers: Headers = [
+            (name, value)
+            for name, value in response.headers.items()
+            if name.lower() not in _NOT_RELAYED and shown not in value and not (secret and name.lower() == "set-cookie")
+        ]
+
+    async def read(self) -> bytes:
+        try:
+            chunk = await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise _failure(self._name, error) from None
+        if not self._secret:
+            return chunk
+        if not chunk:
+            rest, self._carried = self._carried, b""
+            return rest
+        return self._redact(self._carried + chunk) or await self.read()
+
+    def _redact(self, chunk: bytes) -> bytes:
+        """Holds back an ending that could be the beginning of the key."""
+        chunk, self._carried = chunk.replace(self._secret, _REDACTED), b""
+        if chunk[-1] in self._secret:
+            for length in range(len(self._secret) - 1, 0, -1):
+                if chunk.endswith(self._secret[:length]):
+                    chunk, self._carried = chunk[:-length], chunk[-length:]
+                    break
+        return chunk
+
+    def close(self) -> None:
+        if self._response.content.at_eof():
+            self._response.release()
+        else:
+            self._response.close()

@@ -1,0 +1,54 @@
+"""Chooses the upstream for an API and a model."""
+
+from collections.abc import Collection, Sequence
+
+from checkrein.clients import glob_matcher
+from checkrein.config.settings import Settings, UpstreamSettings
+from checkrein.errors import bad_request
+from checkrein.upstream.http import HttpUpstream
+from checkrein.upstream.interface import Upstream
+
+
+class Route:
+    def __init__(self, name: str, settings: UpstreamSettings, upstream: Upstream) -> None:
+        self.name = name
+        self.settings = settings
+        self.upstream = upstream
+        self.serves = glob_matcher(settings.models)
+        self.refuses_usage_option = False
+        self.other_limit_name: set[str] = set()
+        """Models that refused the name that the proxy first gave the output limit."""
+
+
+def upstream_name(settings: UpstreamSettings, place: int) -> str:
+    return settings.name or f"upstreams[{place}]"
+
+
+def connect(settings: Settings, own_secrets: Collection[str]) -> list[Route]:
+    routes = []
+    for place, entry in enumerate(settings.upstreams):
+        name = upstream_name(entry, place)
+        upstream: Upstream
+        if entry.url is not None:
+            upstream = HttpUpstream(name, entry.url, entry.api_key, settings.upstream_timeout, own_secrets)
+        else:
+            from checkrein.upstream.translated import TranslatedUpstream  # Takes seconds, and 260 MB.
+
+            key = {"api_key": entry.api_key} if entry.api_key else {}
+            arguments = {"timeout": settings.upstream_timeout, **key, **(entry.litellm or {})}
+            upstream = TranslatedUpstream(arguments, entry.models)
+        routes.append(Route(name, entry, upstream))
+    return routes
+
+
+def choose(routes: Sequence[Route], api: str, model: str | None) -> Route:
+    """A request that names no model, such as a listing, goes to the first upstream of its API that can take it."""
+    for route in routes:
+        if api in route.settings.apis and (route.settings.url if model is None else route.serves(model)):
+            return route
+    wanted = f'the model "{model}" on the {api} API' if model else f"this route of the {api} API"
+    raise bad_request(
+        f"No upstream serves {wanted}. Add one to `upstreams` with matching `apis` and `models`;"
+        " one with `litellm` translates between APIs.",
+        "no_upstream",
+    )

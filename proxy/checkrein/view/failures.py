@@ -1,0 +1,66 @@
+"""Whether a result is a failure."""
+
+import re
+
+from checkrein.clients import ClientTable
+
+_EDGE = 600
+_TAIL = 4_000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_OPENING = re.compile(r"(?:(?i:observation):\s*(?:```\s*)?)?(?:Error: |ERROR: |Error calling tool)")
+_CLOSING_LINES = ("", "```", "</output>", "</output_tail>", "}", "]")
+_PYTHON_EXCEPTION = re.compile(r"[ |]*[A-Za-z_][\w.<>]*(?::|$)")
+_LAST_LINE = re.compile(
+    r"""
+      \s+at\ \S.*(?::\d+\)?|<anonymous>\)|Native\ Method\)|Unknown\ Source\))(?:\ \{|\ ~?\[.*\])?$  # Node, Java
+    | \s+\.\.\.\ \d+\ (?:more|common\ frames\ omitted)$
+    | Node\.js\ v\d
+    | \s+\S+\.go:\d+(?:\ \+0x[0-9a-f]+)?$
+    | note:\ .*RUST_BACKTRACE
+    | \s*\+-{20,}$                                                                             # an exception group
+    """,
+    re.VERBOSE,
+)
+
+
+def flagged_failure(text: str, table: ClientTable) -> bool | None:
+    """What the client's own wording or an exit status says, if either is there."""
+    if any(pattern.match(text) for pattern in table.failures):
+        return True
+    edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
+    for pattern in table.exit_statuses:
+        if status := pattern.search(edges):
+            return status[1].strip("-0") != ""
+    return None
+
+
+def looks_failed(text: str) -> bool:
+    """Whether an unflagged result opens with an error, or ends in a stack trace. A mention of "error" is neither."""
+    if _OPENING.match(text):
+        return True
+    lines = _COLOUR.sub("", text[-_TAIL:]).splitlines()
+    while lines and (lines[-1].strip() in _CLOSING_LINES or lines[-1].startswith("exit status ")):
+        lines.pop()
+    if not lines:
+        return False
+    return bool(_LAST_LINE.match(lines[-1][:500])) or _ends_in_python_trace(lines, text)
+
+
+def _ends_in_python_trace(lines: list[str], text: str) -> bool:
+    if "Traceback" not in text and '  File "' not in text:
+        return False
+    # The exception is the first line at the margin after the last frame, and its message may run on a little.
+    for back in range(1, min(len(lines), 4)):
+        line, before = lines[-back], lines[-back - 1]
+        if _PYTHON_EXCEPTION.match(line) and not line.startswith(" "):
+            named = line.split(":")[0].endswith(("Error", "Exception", "Exit", "Interrupt"))
+            if before.startswith(("  ", "╰")) and (back == 1 or (named and _runs_on(lines[1 - back :]))):
+                return True
+            if named and back == 1:
+                return True
+    return False
+
+
+def _runs_on(lines: list[str]) -> bool:
+    """A message goes on in indented lines; anything else is the program, still running after it printed the trace."""
+    return all(line.startswith((" ", "\t")) for line in lines)

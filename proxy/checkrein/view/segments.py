@@ -1,0 +1,98 @@
+"""Cuts a wire message into what each speaker said, and works out all that depends on that message alone."""
+
+import bisect
+from typing import Literal
+
+from msgspec import Struct
+
+from checkrein.clients import ClientTable
+from checkrein.digests import digest
+from checkrein.history import ToolCall
+from checkrein.view.actions import split_echo, tool_call
+from checkrein.view.failures import flagged_failure, looks_failed
+from checkrein.wire.views import Piece
+
+Voice = Literal["system", "person", "assistant", "result", "machine"]
+
+
+class Segment(Struct):
+    piece: int
+    source: Piece
+    voice: Voice
+    text: str
+    digest: str
+    calls: tuple[ToolCall, ...] = ()
+    answers: str = ""
+    flagged: bool | None = None
+    looks_failed: bool = False
+    opaque_tokens: int = 0
+    text_action: ToolCall | None = None
+    """Worked out when a result first shows that this reply's text was an action."""
+
+
+def segments(pieces: list[Piece], table: ClientTable) -> tuple[Segment, ...]:
+    found: list[Segment] = []
+    for number, piece in enumerate(pieces):
+        first = len(found)
+        if piece.role == "assistant":
+            actions = piece.actions or split_echo(piece.text, table)[1]
+            calls = tuple(tool_call(action, table) for action in actions)
+            mark = digest("assistant", piece.text.strip(), *(call.digest for call in calls))
+            found.append(Segment(number, piece, "assistant", piece.text, mark, calls))
+        elif piece.role == "system":
+            found.append(Segment(number, piece, "system", piece.text, digest("system", piece.text.strip())))
+        elif piece.role == "tool":
+            found.append(_result(number, piece, piece.text, piece.answers, table))
+        else:
+            found += (_user(number, piece, text, table) for text in _split(piece.text, table))
+        found[first].opaque_tokens = piece.opaque_tokens
+    return tuple(found)
+
+
+def _result(number: int, piece: Piece, text: str, answers: str, table: ClientTable) -> Segment:
+    flagged = piece.error or flagged_failure(text, table)
+    mark = digest("result", answers, text.strip(), piece.opaque_digest)
+    return Segment(number, piece, "result", text, mark, (), answers, flagged, flagged is None and looks_failed(text))
+
+
+def _user(number: int, piece: Piece, text: str, table: ClientTable) -> Segment:
+    opening = text.lstrip()
+    for pattern in table.results:
+        if found := pattern.match(opening):
+            return _result(number, piece, text, found.groupdict().get("id") or "", table)
+    machine = any(pattern.match(opening) for pattern in table.machine) or any(
+        opening.startswith(f"<{tag}>") and opening.rstrip().endswith(f"</{tag}>") for tag in table.wrappers
+    )
+    mark = digest("user", text.strip(), piece.opaque_digest)
+    return Segment(number, piece, "machine" if machine else "person", text, mark)
+
+
+def _split(text: str, table: ClientTable) -> list[str]:
+    """The messages that a client joined into this one. With line breaks between them, they make it up again."""
+    starts = {0}
+    for pattern, end in table.joins:
+        if end not in text:
+            continue
+        found = [match.start() for match in pattern.finditer(text)]
+        at = 0
+        while end and (at := text.find(end, at) + 1):
+            if before := bisect.bisect_left(found, at):
+                starts.add(found[before - 1])
+        if not end:
+            starts.update(found)
+    for tag in table.wrappers:
+        at = 0
+        while (opens := text.find(f"<{tag}>", at)) >= 0 and (closes := text.find(f"</{tag}>", opens)) >= 0:
+            at = closes + len(tag) + 3
+            if text[opens - 1 : opens] in ("", "\n") and text[at : at + 1] in ("", "\n"):
+                starts.update((opens, at + 1) if at < len(text) else (opens,))
+    ordered = sorted(starts)
+    groups: list[list[str]] = []
+    for start, following in zip(ordered, [*ordered[1:], len(text) + 1], strict=True):
+        part = text[start : following - 1]
+        # Blank lines between two messages are nobody's word.
+        if groups and (not part.strip() or (len(groups) == 1 and not "".join(groups[0]).strip())):
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    return ["\n".join(group) for group in groups]

@@ -1,0 +1,155 @@
+"""What each API's module provides."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from checkrein.errors import ProxyError, bad_request
+from checkrein.wire import sse
+from checkrein.wire.rawjson import Json, as_count, dumps, elements, join_elements, loads
+from checkrein.wire.views import Offered, Options, Piece, Reading, Usage, Written
+
+
+class Fields(dict[str, bytes]):
+    """The top level of a request, each value still in the bytes that it came in."""
+
+    def value(self, name: str) -> Any:
+        raw = self.get(name)
+        if raw is None:
+            return None
+        try:
+            return loads(raw)
+        except ValueError as error:
+            raise bad_request(f"`{name}` is not valid JSON: {error}.", "invalid_json") from None
+
+    def count(self, name: str) -> int | None:
+        """A limit that can't be read can't be reserved, so it is refused rather than passed on."""
+        value = self.value(name)
+        if value is None or value == -1:  # Local servers take -1 for "no limit".
+            return None
+        if (count := as_count(value)) is None:
+            raise bad_request(f"`{name}` must be a whole number that is not negative.")
+        return count
+
+
+class Part(enum.Enum):
+    """What an event of a stream carries, which decides whether it may have to be held back."""
+
+    OPENING = enum.auto()
+    TEXT = enum.auto()
+    FILLER = enum.auto()
+    ACTION = enum.auto()
+    """A tool call, or anything else that can't be left standing without what follows it."""
+    CLOSING = enum.auto()
+    USAGE = enum.auto()
+    """Usage alone, which a client gets only if it asked."""
+    LAST = enum.auto()
+    ERROR = enum.auto()
+
+
+class StreamReader(ABC):
+    """Follows the events of one streamed reply."""
+
+    finished = False
+    """Whether the model has ended its reply, so that the stream may end here."""
+    usage_is_final = False
+
+    @abstractmethod
+    def take(self, data: Json) -> Part: ...
+
+    @abstractmethod
+    def reading(self) -> Reading: ...
+
+
+class Api(ABC):
+    name: str
+    path: str
+    history_field: str
+    system_field = ""
+    """The top-level field that holds the system prompt, if there is one."""
+    text_part = "text"
+    reply_part = "text"
+    hides_cuts = False
+    """Whether servers have been seen to call a reply complete that the output limit cut."""
+
+    # Requests
+
+    def items(self, fields: Fields) -> list[bytes]:
+        if self.history_field not in fields:
+            raise bad_request(f"`{self.history_field}` is missing.")
+        return elements(fields[self.history_field], self.history_field)
+
+    def put_items(self, fields: Fields, items: Sequence[bytes]) -> None:
+        fields[self.history_field] = join_elements(items)
+
+    def user_item(self, text: str) -> bytes:
+        return dumps({"role": "user", "content": text})
+
+    @abstractmethod
+    def pieces(self, item: Json) -> list[Piece]: ...
+
+    @abstractmethod
+    def tools(self, tools: list[Json]) -> tuple[list[Offered], bool]:
+        """The tools on offer, and whether those are all that the model may call."""
+
+    @abstractmethod
+    def options(self, fields: Fields) -> Options: ...
+
+    @abstractmethod
+    def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
+        """`modern` says that the model is known to take the newer of two names for the limit."""
+
+    def refuses(self, error: bytes) -> Literal["usage_option", "limit_name"] | None:
+        """Which of the things that the proxy adds to a request a provider's error is about."""
+        return None
+
+    def ask_for_usage(self, fields: Fields) -> bool:
+        """Makes a stream report its usage. Returns whether the client had not asked for that itself."""
+        return False
+
+    def unbind_reasoning(self, fields: Fields) -> Mapping[str, str]:
+        """Lets signed reasoning survive a changed past. Returns what to add to the request's headers."""
+        return {}
+
+    def question(self, model: str, prompt: str) -> Fields:
+        """A request of the proxy's own."""
+        fields = Fields(model=dumps(model))
+        self.put_items(fields, [self.user_item(prompt)])
+        return fields
+
+    # Replies
+
+    @abstractmethod
+    def read(self, body: Json) -> Reading: ...
+
+    @abstractmethod
+    def bill(self, usage: Json) -> tuple[Usage, ...]: ...
+
+    @abstractmethod
+    def reader(self) -> StreamReader: ...
+
+    @abstractmethod
+    def write(self, written: Written) -> Json: ...
+
+    @abstractmethod
+    def events(self, body: Json, *, usage: bool) -> list[Json]:
+        """The stream for a reply that `write` made."""
+
+    @abstractmethod
+    def continuation(self, sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
+        """Turns a whole fresh stream into the rest of one whose beginning the client has already."""
+
+    def output_items(self, body: Json) -> list[bytes]:
+        """A reply that `write` made, as items of a later request. Only an API with server-side history needs them."""
+        return []
+
+    def encode(self, events: Sequence[Json]) -> bytes:
+        return b"".join(map(sse.named_event, events))
+
+    def error(self, error: ProxyError) -> Json:
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+    @abstractmethod
+    def error_event(self, error: ProxyError) -> bytes: ...

@@ -1,0 +1,100 @@
+"""A message's content, which all three APIs give as a string or as a list of parts."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from checkrein.digests import digest
+from checkrein.wire.rawjson import Json, as_object, as_text, dumps, dumps_text
+
+_TEXT_TYPES = ("text", "input_text", "output_text")
+_IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
+_FILE_TYPES = ("file", "input_file", "document", "input_audio", "audio_url", "video_url")
+_IMAGE_TOKENS = 1_600
+_SEAM = 32
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type", "text") in _TEXT_TYPES and isinstance(part.get("text"), str)
+
+
+def read_content(content: Any) -> tuple[str, int, str]:
+    """Returns the text, and the size in tokens and the digest of the parts that are not text."""
+    if content is None or isinstance(content, str):
+        return content or "", 0, ""
+    parts = content if isinstance(content, list) else [content]
+    text = "\n".join(part["text"] for part in parts if _is_text(part))
+    others = [as_object(part) or {"value": part} for part in parts if not _is_text(part)]
+    if not others:
+        return text, 0, ""
+    unmarked = [{key: value for key, value in part.items() if key != "cache_control"} for part in others]
+    return text, sum(map(opaque_tokens, unmarked)), digest(dumps_text(unmarked))
+
+
+def opaque_tokens(part: Json) -> int:
+    """A guess, since base64 is not text, and providers don't say how they count it."""
+    kind = part.get("type")
+    if kind in _IMAGE_TYPES:
+        return _IMAGE_TOKENS
+    if kind == "thinking":
+        return len(as_text(part.get("thinking"))) // 4
+    size = len(dumps(part))
+    if kind in _FILE_TYPES and as_object(part.get("source")).get("type") not in ("text", "content"):
+        return max(_IMAGE_TOKENS, size // 100)
+    if kind == "image_generation_call":
+        return _IMAGE_TOKENS
+    return size // (10 if kind in ("reasoning", "redacted_thinking") else 4)
+
+
+def write_content(holder: Json, field: str, text: str, part_type: str) -> None:
+    """Changes the text in place. Parts keep their other fields, such as cache marks, and stay apart if they can."""
+    content = holder.get(field)
+    if isinstance(content, dict):
+        content = holder[field] = [content]
+    if not isinstance(content, list):
+        holder[field] = text
+        return
+    parts = [part for part in content if _is_text(part)]
+    if not parts:
+        content.append({"type": part_type, "text": text})
+        return
+    gone: set[int] = set()
+    carried: Json = {}
+    for part, share in zip(parts, _share_out(text, [part["text"] for part in parts]), strict=True):
+        if share is None:
+            carried.update(part)
+            gone.add(id(part))
+        else:
+            part.update({key: value for key, value in carried.items() if key not in part}, text=share)
+            carried = {}
+    content[:] = [part for part in content if id(part) not in gone]
+
+
+def _share_out(text: str, old: Sequence[str]) -> list[str | None]:
+    """Cuts the new text where the old one had its seams. A part whose seam is gone (None) joins the next."""
+    lines = text.split("\n")
+    heights = [part.count("\n") + 1 for part in old]
+    shares: list[str | None] = []
+    at = 0
+    if len(lines) == sum(heights):
+        for height in heights:
+            shares.append("\n".join(lines[at : at + height]))
+            at += height
+        if all(share or not before for share, before in zip(shares, old, strict=True)):
+            return shares
+        shares, at = [], 0
+    searches_left = 64  # Each miss scans the rest of the text.
+    for before, after in pairwise(old):
+        if text.startswith(before + "\n", at):
+            seam = at + len(before)
+        elif searches_left and (found := text.find(f"{before[-_SEAM:]}\n{after[:_SEAM]}", at)) >= 0:
+            seam = found + len(before[-_SEAM:])
+        else:
+            seam, searches_left = -1, max(searches_left - 1, 0)
+        # Anthropic refuses an empty text block.
+        if at < seam < len(text) - 1:
+            shares.append(text[at:seam])
+            at = seam + 1
+        else:
+            shares.append(None)
+    return [*shares, text[at:]]

@@ -1,0 +1,195 @@
+"""A request, and the changes to it. What no change touches goes out as it came."""
+
+from collections.abc import Mapping, Sequence
+
+from checkrein.cache import Cache
+from checkrein.errors import bad_request
+from checkrein.wire.api import Api, Fields
+from checkrein.wire.content import write_content
+from checkrein.wire.rawjson import as_objects, check_depth, dumps, join_members, loads, loads_exact, members
+from checkrein.wire.views import Offered, Piece
+
+MAX_MESSAGES = 100_000
+TOOL_FIELDS = ("tools", "functions")
+
+_DECISIVE = frozenset(
+    [
+        "model",
+        "stream",
+        "n",
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "thinking",
+        "service_tier",
+        "tool_choice",
+        "response_format",
+        "text",
+        "output_config",
+        "output_format",
+        "previous_response_id",
+        "conversation",
+        "store",
+    ]
+)
+
+Place = tuple[int, int]
+"""An item of the request, and a piece of that item."""
+
+_edited: Cache[int, bytes] = Cache(16 << 20)
+
+
+class Request:
+    """`items` are the wire messages. A top-level system prompt is the first of them, dressed as a message."""
+
+    def __init__(self, api: Api, body: bytes) -> None:
+        self.api = api
+        self.body = body
+        if not body.isascii():
+            try:
+                body.decode()
+            except UnicodeDecodeError as error:
+                raise bad_request(f"The body is not UTF-8, at byte {error.start}.", "invalid_json") from None
+        self.fields = fields = Fields(members(body))
+        for name, raw in fields.items():
+            if name != api.history_field and name not in TOOL_FIELDS:
+                check_depth(raw, 1)
+        model, stream = fields.value("model"), fields.value("stream")
+        if not isinstance(model, str | None) or len(model or "") > 500:
+            raise bad_request("`model` must be a string of at most 500 characters.")
+        if not isinstance(stream, bool | None):
+            raise bad_request("`stream` must be true or false.")
+        self.model: str = (model or "").encode(errors="replace").decode()
+        self.stream = bool(stream)
+        self.options = api.options(fields)
+        self.items = api.items(fields)
+        if len(self.items) > MAX_MESSAGES:
+            raise bad_request(f"The request has more than {MAX_MESSAGES:,} messages.", "too_many_messages")
+        self.has_system_field = fields.get(api.system_field, b"null") != b"null" and bool(api.system_field)
+        if self.has_system_field:
+            self.items.insert(0, b'{"role":"system","content":%b}' % fields[api.system_field])
+
+    @property
+    def raw_tools(self) -> bytes:
+        return self.fields.get(TOOL_FIELDS[0]) or self.fields.get(TOOL_FIELDS[1]) or b"[]"
+
+    def tools(self) -> tuple[list[Offered], bool]:
+        check_depth(self.raw_tools, 1)
+        return self.api.tools(as_objects(self.fields.value(TOOL_FIELDS[0]) or self.fields.value(TOOL_FIELDS[1])))
+
+    def pieces(self, raw: bytes) -> list[Piece]:
+        check_depth(raw, 2)
+        try:
+            item = loads(raw)
+        except ValueError as error:
+            raise bad_request(f"A message is not valid JSON: {error}.", "invalid_json") from None
+        if not isinstance(item, dict):
+            raise bad_request(f"Each entry of `{self.api.history_field}` must be an object.")
+        return self.api.pieces(item)
+
+    def for_the_journal(self) -> tuple[bytes, bytes]:
+        """The fields that decisions depend on, and the tools. Others, and an MCP tool's, may hold credentials."""
+        fields = {name: raw for name, raw in self.fields.items() if name in _DECISIVE}
+        tools = self.raw_tools
+        if b'"authorization"' in tools or b'"headers"' in tools or b'"server_url"' in tools:
+            secret = ("authorization", "headers", "server_url")
+            tools = dumps([{key: tool[key] for key in tool if key not in secret} for tool in as_objects(loads(tools))])
+        return join_members(fields), tools
+
+    def use_model(self, model: str) -> None:
+        self.model = model
+        self.fields["model"] = dumps(model)
+        self.body = join_members(self.fields)
+
+    def continue_from(self, previous: str, unsent: Sequence[bytes]) -> None:
+        """Puts the provider's id in place of the client's, and adds the items that the provider never got."""
+        if previous == self.options.previous and not unsent:
+            return
+        if previous:
+            self.fields["previous_response_id"] = dumps(previous)
+        else:
+            self.fields.pop("previous_response_id", None)
+        start = int(self.has_system_field)
+        self.items = [*self.items[:start], *unsent, *self.items[start:]]
+        self.api.put_items(self.fields, self.items[start:])
+        self.body = join_members(self.fields)
+
+
+class Draft:
+    """The changes to a request's messages."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.system = ""
+        """A system prompt for a request that has none."""
+        self.texts: dict[int, dict[int, str | None]] = {}
+        """By item and piece. None leaves the piece out."""
+        self.after: dict[int, list[str]] = {}
+        """User messages to add, by the item that they follow."""
+        self.orders: list[Sequence[Place]] = []
+
+    def fields(self) -> Fields:
+        request, api = self.request, self.request.api
+        fields = Fields(request.fields)
+        if not (self.texts or self.after or self.orders or self.system):
+            return fields
+        items: list[bytes] = list(request.items)
+        inner = {order[0][0]: order for order in self.orders if order[0][0] == order[-1][0]}
+        for index in self.texts.keys() | inner.keys():
+            items[index] = self._edit(index, self.texts.get(index, {}), inner.get(index, ()))
+        for order in self.orders:
+            sources = [item for item, _ in order]
+            if len(set(sources)) == len(sources):
+                for slot, raw in zip(sorted(sources), [items[source] for source in sources], strict=True):
+                    items[slot] = raw
+        sent = []
+        for index, raw in enumerate(items):
+            if index == 0 and request.has_system_field:
+                if raw is not request.items[0]:
+                    fields[api.system_field] = members(raw)["content"]
+            elif raw:
+                sent.append(raw)
+            if index in self.after:
+                sent += map(api.user_item, self.after[index])
+        if self.system and api.system_field:
+            fields[api.system_field] = dumps(self.system)
+        elif self.system:
+            sent.insert(0, dumps({"role": "system", "content": self.system}))
+        api.put_items(fields, sent)
+        return fields
+
+    def _edit(self, index: int, texts: Mapping[int, str | None], order: Sequence[Place]) -> bytes:
+        """Returns the item with its changes, or nothing if none of it is left."""
+        raw, api = self.request.items[index], self.request.api
+        key = hash((api.name, raw, *texts.items()))
+        if not order and (known := _edited.get(key)) is not None:
+            return known
+        item, pieces = loads_exact(raw), self.request.pieces(raw)
+        blocks = list(item["content"]) if pieces[0].block is not None else []
+        for number, text in texts.items():
+            piece = pieces[number]
+            if text is not None and piece.field:
+                part = api.reply_part if piece.role == "assistant" else api.text_part
+                write_content(item if piece.block is None else blocks[piece.block], piece.field, text, part)
+        gone = [pieces[number] for number, text in texts.items() if text is None]
+        if blocks:
+            self._arrange(item["content"], blocks, gone, [pieces[number] for _, number in order])
+        edited = b"" if len(gone) == len(pieces) else dumps(item)
+        if not order:
+            _edited.put(key, edited, len(edited))
+        return edited
+
+    @staticmethod
+    def _arrange(content: list[object], blocks: list[object], gone: list[Piece], order: list[Piece]) -> None:
+        """Orders and drops the results that share one item."""
+        sources = [piece.block for piece in order if piece.block is not None]
+        moved = {id(blocks[slot]): blocks[source] for slot, source in zip(sorted(sources), sources, strict=True)}
+        dropped = {id(blocks[piece.block]) for piece in gone if piece.block is not None}
+        only_results = any(piece.block is None for piece in gone)
+        arranged = [moved.get(id(block), block) for block in content]
+        content[:] = [
+            block
+            for block in arranged
+            if id(block) not in dropped
+            and not (only_results and isinstance(block, dict) and block.get("type") != "tool_result")
+        ]

@@ -1,0 +1,104 @@
+"""The typed values that the three APIs are read into."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Action(Struct, frozen=True):
+    """A tool call as it is on the wire."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Piece(Struct, frozen=True):
+    """The part of a wire message that one speaker said."""
+
+    role: Role
+    text: str = ""
+    actions: tuple[Action, ...] = ()
+    answers: str = ""
+    """The id of the call, in a tool's result."""
+    error: bool = False
+    """Whether the API's own flag marks the result as a failure."""
+    opaque_tokens: int = 0
+    """A guess at the size of what is not text: images, files, reasoning."""
+    opaque_digest: str = ""
+    """Tells messages apart that differ only in an image."""
+    signed: bool = False
+    """Whether it holds reasoning whose signature is bound to the messages before it."""
+    field: str = "content"
+    """Where the text is, in the item or its block. Empty if it can't be edited."""
+    block: int | None = None
+    """Its place in the item's content, where an item holds several results."""
+
+
+class Offered(Struct, frozen=True):
+    name: str
+    schema: dict[str, Any] | None = None
+
+
+class Options(Struct, frozen=True):
+    """What a request asks for, beside its messages."""
+
+    output_limit: int | None = None
+    least_output: int = 1
+    choices: int = 1
+    forced_tool: str | None = None
+    """The tool that the model must call; `*` for any."""
+    tools_off: bool = False
+    format: str | None = None
+    """The name of the structured output that it wants; empty if that has none."""
+    previous: str = ""
+    """The id of the response that it continues."""
+    conversation: str = ""
+    stored: bool = False
+    """Whether the provider will keep the reply for a later request to continue."""
+    tier: str = ""
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Tokens as they were billed. The four kinds are disjoint."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    long_cache_write: int = 0
+    """The part of `cache_write` that is kept for an hour, at a higher price."""
+    model: str = ""
+    """Set where this part of the bill is for another model than the request's."""
+
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+
+class Reading(Struct):
+    """A provider's reply, or as much of it as has arrived."""
+
+    id: str = ""
+    text: str = ""
+    actions: tuple[Action, ...] = ()
+    other_output: str = ""
+    """Reasoning and further choices: billed, but not part of the answer."""
+    cut: bool = False
+    bill: tuple[Usage, ...] = ()
+    """Empty if the provider reported no usage."""
+    tier: str = ""
+    running: bool = False
+    """Whether it is a background response that has not finished."""
+
+
+class Written(Struct, frozen=True):
+    """A reply that the proxy writes itself."""
+
+    model: str
+    text: str
+    action: Action | None
+    input_tokens: int
+    output_tokens: int
