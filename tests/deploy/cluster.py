@@ -1,4 +1,4 @@
-"""A real kube-apiserver and etcd on loopback. There are no nodes or controllers, so objects are judged and never run."""
+"""A real kube-apiserver and etcd on loopback. With no nodes or controllers, objects are judged and never run."""
 
 import contextlib
 import json

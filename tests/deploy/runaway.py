@@ -1,0 +1,32 @@
+"""An agent on the official client, and a model that never lets it finish."""
+
+from openai import OpenAI
+
+from tests.support.model import Turn
+
+INPUT, OUTPUT = 60_000, 100
+# Every example gives a run 500,000 tokens. Eight calls use 480,800, and the input of a ninth no longer fits.
+CALLS = 8
+TOKENS = CALLS * (INPUT + OUTPUT)
+TOOL = {"type": "function", "function": {"name": "lookup", "parameters": {"type": "object"}}}
+
+
+def costly_model(request):
+    return Turn(calls=[("lookup", {"city": f"Town{request.number}"})], input=INPUT, output=OUTPUT)
+
+
+def run_agent(*urls, key, session=None, model="gpt-4o-mini", result="It is sunny."):
+    """Streams each call through the next of `urls` in turn, and returns the final answer."""
+    messages = [{"role": "user", "content": "Report the weather in every city."}]
+    headers = {"x-checkrein-session": session} if session else {}
+    for step in range(40):
+        with (
+            OpenAI(base_url=urls[step % len(urls)], api_key=key, default_headers=headers, max_retries=0) as client,
+            client.chat.completions.stream(model=model, messages=messages, tools=[TOOL]) as stream,
+        ):
+            message = stream.get_final_completion().choices[0].message
+        if not message.tool_calls:
+            return message.content
+        messages.append(message)
+        messages += [{"role": "tool", "tool_call_id": call.id, "content": result} for call in message.tool_calls]
+    raise AssertionError("nothing stopped the agent")
