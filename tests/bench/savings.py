@@ -5,25 +5,17 @@ Names are the words of 8 or more letters, digits or `_` in the agent's next repl
 tool results; one is kept if the forwarded request still holds it. Neither shows whether the task would still be solved.
 """
 
-import asyncio
 import functools
-import inspect
-import json
 import re
 import sys
 import time
 from dataclasses import dataclass
 from importlib.resources import files
-from types import SimpleNamespace
 
 import yaml
-from msgspec.structs import replace
 
-from checkrein import History, count_tokens
-from checkrein.clients import ClientTable
-from checkrein.view.conversation import Viewer
-from checkrein.wire import APIS
-from checkrein.wire.request import Request
+from checkrein import count_tokens
+from checkrein.testing import Trial
 from checkrein_policies.tool_output import ToolOutput
 from checkrein_policies.tracebacks import Tracebacks
 from tests.support.data import records
@@ -85,28 +77,14 @@ def names_needed(run):
         (learnt if is_result else known).update(found)
 
 
-async def forwarded(name, messages):
-    """The request before each of the agent's replies, with the list's rewrites and folds."""
-    policies, viewer = editors(name), Viewer(ClientTable())
-    conversation = viewer.conversation(Request(APIS["chat"], json.dumps({"model": "m", "messages": messages}).encode()))
-    texts, seen, requests = [text_of(message) for message in messages], [], []
-    for item, message in zip(conversation.items, conversation.messages, strict=True):
-        if messages[item]["role"] == "assistant" and (not requests or len(requests[-1]) < item):
-            call = SimpleNamespace(history=History(tuple(seen), ()))
-            for policy in (policy for policy in policies if isinstance(policy, ToolOutput)):
-                edits = policy.before_call(call)
-                for edit in await edits if inspect.isawaitable(edits) else edits:
-                    seen[edit.message.index] = replace(edit.message, text=edit.text, replaced=True)
-            request = texts[:item]
-            for edited in (edited for edited in seen if edited.text != edited.original):
-                at = conversation.items[edited.index]
-                request[at] = request[at].replace(edited.original, edited.text, 1)
-            requests.append(request)
-        for policy in policies:
-            if (text := policy.rewrite(message)) is not None:
-                message = replace(message, text=text)
-        seen.append(message)
-    return requests
+def forwarded(trial, run):
+    """The request before each of the agent's replies, as it reaches the model."""
+    messages = run["messages"]
+    return [
+        [text_of(sent) for sent in trial.send(messages[:at], replies=[message], model=run["model"]).forwarded]
+        for at, message in enumerate(messages)
+        if message["role"] == "assistant"
+    ]
 
 
 @functools.cache
@@ -117,12 +95,12 @@ def editors(name):
     return [classes[entry.pop("use")](**entry) for entry in entries if entry["use"] not in GUARDS]
 
 
-async def measure(name, runs):
+def measure(name, runs):
     savings = Savings()
     for run in runs:
         messages = run["messages"]
         texts = [text_of(message) for message in messages]
-        requests = await forwarded(name, messages)
+        requests = forwarded(Trial(*editors(name)), run)
         before = cost(texts[:at] for at, message in enumerate(messages) if message["role"] == "assistant")
         after = cost(requests)
         savings.runs += 1
@@ -138,7 +116,7 @@ async def measure(name, runs):
 if __name__ == "__main__":
     for name in sys.argv[1:] or ["defaults", "lean"]:
         start = time.process_time()
-        found = asyncio.run(measure(name, records("runs")))
+        found = measure(name, records("runs"))
         print(
             f"{name}: cost {-found.saved:+.1%}, names kept {found.kept:.1%} ({found.names_kept} of {found.names}), "
             f"{found.dearer_runs} of {found.runs} runs over 5% dearer, {time.process_time() - start:.0f} s of CPU"

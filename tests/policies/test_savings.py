@@ -23,15 +23,17 @@ def test_a_name_is_needed_only_if_nothing_but_a_result_could_have_taught_it():
 
 
 @pytest.mark.slow
-async def test_lean_saves_a_quarter_of_the_cost_and_keeps_97_percent_of_names():
-    savings = await measure("lean", records("runs"))
+@pytest.mark.timeout(300)
+def test_lean_saves_a_quarter_of_the_cost_and_keeps_97_percent_of_names():
+    savings = measure("lean", records("runs"))
     assert savings.saved >= 0.25
     assert savings.kept >= 0.97
     assert savings.dearer_runs <= 0.02 * savings.runs
 
 
 @pytest.mark.slow
-async def test_the_default_list_keeps_99_percent_of_names():
-    savings = await measure("defaults", records("runs"))
+@pytest.mark.timeout(300)
+def test_the_default_list_keeps_99_percent_of_names():
+    savings = measure("defaults", records("runs"))
     assert savings.kept >= 0.99
     assert savings.dearer_runs == 0
