@@ -8,6 +8,7 @@ import anthropic
 import openai
 import pytest
 from aiohttp import web
+from openai.types.completion_usage import PromptTokensDetails
 
 from checkrein.errors import ProxyError
 from checkrein.upstream.interface import Outgoing
@@ -119,7 +120,8 @@ async def hear_chat(client, stream, request):
             reply = await events.get_final_completion()
     else:
         reply = await client.chat.completions.create(**request)
-    message, usage, cache = reply.choices[0].message, reply.usage, reply.usage.prompt_tokens_details
+    message, usage = reply.choices[0].message, reply.usage
+    cache = usage.prompt_tokens_details or PromptTokensDetails()
     calls = message.tool_calls or []
     results = [{"role": "tool", "tool_call_id": call.id, "content": "sunny"} for call in calls]
     return Heard(

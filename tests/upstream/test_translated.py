@@ -82,6 +82,7 @@ async def test_a_thoughts_signature_gets_back_to_the_provider(name, api, stream)
 
 @providers
 @apis
+@pytest.mark.slow
 async def test_a_call_without_arguments_has_an_empty_object(name, api):
     async with linked(name, Turn(calls=(("weather", {}),))) as link:
         assert (await hear(link, api, True)).calls == [("weather", {})]
@@ -244,6 +245,7 @@ async def test_custom_and_namespaced_tools_come_back_as_they_were_offered(stream
 
 @providers
 @apis
+@pytest.mark.slow
 async def test_a_history_of_tool_calls_needs_no_tools_on_offer(name, api):
     async with linked(name, Turn(calls=CALLS), Turn()) as link:
         heard = await hear(link, api, False)
@@ -288,6 +290,7 @@ async def test_a_history_kept_at_the_provider_is_refused(field):
 
 @apis
 @pytest.mark.parametrize("junk", [None, 5, "x", [5], [{}], [{"role": "user", "content": [5]}], {"type": []}])
+@pytest.mark.slow
 async def test_a_field_of_the_wrong_shape_gets_a_reply_or_a_400(api, junk):
     async with linked("bedrock") as link:
         for field in (*opening(api), "system", "tool_choice", "thinking", "text", "cache_control"):
