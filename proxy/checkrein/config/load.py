@@ -51,13 +51,16 @@ class Configuration:
         return any(policy.limits and not policy.shadow for policy in self.policies)
 
 
-def load(flags: Flags, *, with_policies: bool = True) -> Configuration:
+def load(flags: Flags, *, with_policies: bool = True, upstreams: object = None) -> Configuration:
+    """`upstreams` are for where neither the file nor a flag gives any."""
     file = flags.config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
     document, variables = read_document(file) if file else ({}, set())
     folder = file.parent if file else Path()
     if isinstance(store := document.get("store"), str) and (path := sqlite_path(store)) and path.name:
         document["store"] = f"sqlite:{(folder / path).absolute()}"
     flagged = _apply(flags, document)
+    if upstreams and "upstreams" not in document:
+        document["upstreams"], flagged["upstreams"] = upstreams, "OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
     try:
         settings = Settings.model_validate(document)
     except ValidationError as error:

@@ -53,7 +53,8 @@ class Service:
         self.hurry = False
         """Set to stop waiting for calls in flight."""
         self._runners: list[web.ServerRunner] = []
-        self._sessions: dict[str, None] = {}
+        self.sessions: dict[str, None] = {}
+        """Those that it served last."""
 
     async def start(self) -> None:
         settings = self.configuration.settings
@@ -124,12 +125,12 @@ class Service:
         finally:
             self._in_flight -= 1
             routes.engine.in_flight -= 1
+        self.requests += request.method == "POST"
         if passage.placed:
-            self.requests += 1
-            self._sessions.pop(passage.session, None)
-            self._sessions[passage.session] = None
-            if len(self._sessions) > _REMEMBERED_SESSIONS:
-                del self._sessions[next(iter(self._sessions))]
+            self.sessions.pop(passage.session, None)
+            self.sessions[passage.session] = None
+            if len(self.sessions) > _REMEMBERED_SESSIONS:
+                del self.sessions[next(iter(self.sessions))]
         if self.draining and not response.prepared:
             response.force_close()
         return response
@@ -165,7 +166,7 @@ class Service:
 
     async def _log_totals(self) -> None:
         """A job may be gone before Prometheus has scraped it, but its log stays."""
-        for name in self._sessions:
+        for name in self.sessions:
             try:
                 session = await self.operations.session(name)
             except ProxyError as error:

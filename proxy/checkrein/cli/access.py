@@ -1,0 +1,147 @@
+"""How `sessions` and `budgets` reach the books: in the store itself, or through a running proxy's admin API."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import aiohttp
+import click
+
+from checkrein.cli.options import Command, run_async, with_flags
+from checkrein.config.load import Flags, load
+from checkrein.config.state import token_file
+from checkrein.durations import parse_duration
+from checkrein.errors import ProxyError, SetupError
+from checkrein.operations import Filters, Grant, Operations, Report, shared_claims
+from checkrein.store import open_store
+from checkrein.windows import format_time
+
+
+class Remote:
+    """`Operations`, over HTTP."""
+
+    def __init__(self, client: aiohttp.ClientSession, url: str) -> None:
+        self._client = client
+        self._url = url.rstrip("/").removesuffix("/v1").removesuffix("/ui").removesuffix("/admin")
+
+    async def _ask(self, *path: str, body: Report | None = None, **query: object) -> Report:
+        url = "/".join([self._url, "admin", *(quote(part, safe="") for part in path)])
+        parameters = {name: str(value) for name, value in query.items() if value is not None}
+        method = "GET" if body is None else "POST"
+        try:
+            async with self._client.request(method, url, json=body, params=parameters, allow_redirects=False) as reply:
+                report: Report = await reply.json()
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise SetupError(f"No admin API answers at {self._url}: {cause}. Check --url.") from None
+        if not reply.ok:
+            said = report["error"] if isinstance(report, dict) and isinstance(report.get("error"), dict) else {}
+            hint = " Set CHECKREIN_ADMIN_TOKEN." if reply.status == 401 else ""
+            raise ProxyError(reply.status, said.get("code", ""), f"{said.get('message', reply.reason)}{hint}")
+        return report
+
+    async def sessions(self, filters: Filters, cursor: str | None = None, limit: int = 100) -> Report:
+        chosen = {**asdict(filters), "since": None if filters.since is None else format_time(filters.since)}
+        return await self._ask("sessions", cursor=cursor, limit=limit, **chosen)
+
+    async def session(self, name: str) -> Report:
+        return await self._ask("sessions", name)
+
+    async def events(self, name: str, cursor: str | None = None) -> Report:
+        return await self._ask("sessions", name, "events", cursor=cursor)
+
+    async def export(self, name: str) -> Report:
+        return await self._ask("sessions", name, "export")
+
+    async def stop(self, name: str) -> Report:
+        return await self._ask("sessions", name, "stop", body={})
+
+    async def resume(self, name: str, grant: Grant) -> Report:
+        return await self._ask("sessions", name, "resume", body=asdict(grant))
+
+    async def budgets(self) -> Report:
+        return await self._ask("budgets")
+
+    async def grant(self, chosen: dict[str, str], grant: Grant) -> Report:
+        return await self._ask("budgets", "grant", body={**chosen, **asdict(grant)})
+
+
+Access = Operations | Remote
+
+
+async def all_events(access: Access, name: str) -> list[Report]:
+    page = await access.events(name)
+    events: list[Report] = page["events"]
+    while page["next"]:
+        page = await access.events(name, page["next"])
+        events += page["events"]
+    return events
+
+
+def _admin_token(flags: Flags) -> str:
+    token = os.environ.get("CHECKREIN_ADMIN_TOKEN") or load(flags, with_policies=False).settings.admin.token
+    try:
+        return (token or token_file().read_text(encoding="utf-8-sig")).strip()
+    except OSError:
+        raise SetupError("--url needs the admin token. Set CHECKREIN_ADMIN_TOKEN, or give --config.") from None
+
+
+@asynccontextmanager
+async def _opened(flags: Flags, url: str | None, *, with_policies: bool) -> AsyncIterator[Access]:
+    if url:
+        if urlsplit(url).scheme not in ("http", "https"):
+            raise SetupError("--url: not a URL. Write it like http://127.0.0.1:4141.")
+        async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {_admin_token(flags)}"}) as client:
+            yield Remote(client, url)
+        return
+    configuration = load(flags, with_policies=with_policies)
+    if configuration.store_url == "memory":
+        raise SetupError("A memory store can be read only through its proxy. Give --url.")
+    store = await open_store(configuration.store_url, create=False)
+    try:
+        yield Operations(store, shared_claims(configuration) or None)
+    finally:
+        await store.close()
+
+
+def with_access(*, with_policies: bool = False) -> Callable[[Callable[..., Coroutine[Any, Any, None]]], Command]:
+    """Makes a command of a coroutine that takes `access`."""
+
+    def decorate(work: Callable[..., Coroutine[Any, Any, None]]) -> Command:
+        @functools.wraps(work)
+        def command(flags: Flags, url: str | None, **values: Any) -> None:
+            async def run() -> None:
+                async with _opened(flags, url, with_policies=with_policies) as access:
+                    await work(access, **values)
+
+            run_async(run())
+
+        help_text = "A running proxy to ask, in place of its store."
+        url = click.option("--url", envvar="CHECKREIN_URL", show_envvar=True, metavar="URL", help=help_text)
+        return with_flags("config", "store")(url(command))
+
+    return decorate
+
+
+def grant_options(command: Command) -> Command:
+    for option in (
+        click.option("--calls", type=click.IntRange(0), default=0, help="Calls to add."),
+        click.option("--usd", type=_dollars, default="0", metavar="X", help="Dollars to add."),
+        click.option("--tokens", type=click.IntRange(0, 10**15), default=0, help="Tokens to add."),
+    ):
+        command = option(command)
+    return command
+
+
+def _dollars(text: str) -> float:
+    if not 0 <= float(text) <= 1e9:
+        raise ValueError(f"{text} is not an amount to add")
+    return float(text)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON, for scripts.")
+duration_option = click.option("--duration", type=parse_duration, default="0", metavar="TIME", help="Time to add.")

@@ -1,0 +1,1 @@
+"""Puts recorded runs through the real pipeline, with the recording as the model."""

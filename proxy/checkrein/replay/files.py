@@ -1,0 +1,63 @@
+"""Reads JSON records from a file however it was saved: lines, one array or indented; gzip; any BOM or line ending."""
+
+import gzip
+import io
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+from checkrein.config.document import encoding_of
+from checkrein.errors import SetupError
+
+_CHUNK = 1 << 18
+_LARGEST_RECORD = 1 << 29
+# Between records: white space, an array's punctuation, and the marks of files that were joined.
+_BETWEEN = re.compile(r"[\s,\[\]\ufeff\x1a\x1e]*")
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
+
+
+def read_records(name: str) -> Iterator[tuple[int, Any]]:
+    """Gives each record with the number of the line that it begins on. Only one is in memory at a time."""
+    try:
+        with ExitStack() as stack:
+            raw: Any = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))
+            if raw.peek(2)[:2] == b"\x1f\x8b":
+                raw = stack.enter_context(gzip.open(raw))
+            encoding = encoding_of(raw.peek(4)[:4])
+            errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
+            yield from _records(name, io.TextIOWrapper(raw, encoding, errors))
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SetupError(f"{name}: can't be read: {cause}. Check the file.") from None
+
+
+def _records(name: str, text: IO[str]) -> Iterator[tuple[int, Any]]:
+    decode = json.JSONDecoder().raw_decode
+    buffer, at, line, ended = "", 0, 1, False
+    while True:
+        start = _BETWEEN.match(buffer, at).end()  # type: ignore[union-attr]
+        line, at = line + buffer.count("\n", at, start), start
+        if at == len(buffer) and ended:
+            return
+        try:
+            record, end = decode(buffer, at)
+        except (ValueError, RecursionError) as error:
+            # A fault with a line break after it is no mere end of what has been read so far.
+            place = getattr(error, "pos", at)
+            if ended or buffer.find("\n", place) >= 0 or len(buffer) - at > _LARGEST_RECORD:
+                # A line that was cut short shows its fault only at the start of the next.
+                where = line + buffer[at:place].rstrip().count("\n")
+                said = getattr(error, "msg", "too long or too deeply nested").removesuffix(" at")
+                raise SetupError(f"{name}: line {where}: not JSON ({said}). Mend or remove that line.") from None
+            more = text.read(max(_CHUNK, len(buffer) - at))
+            buffer, at, ended = buffer[at:] + more, 0, not more
+            continue
+        if bad := _UNDECODABLE.search(buffer, at, end):
+            where = line + buffer.count("\n", at, bad.start())
+            raise SetupError(f"{name}: line {where}: not UTF-8 text. Save the file as UTF-8.")
+        yield line, record
+        line, at = line + buffer.count("\n", at, end), end

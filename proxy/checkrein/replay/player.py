@@ -1,0 +1,167 @@
+"""Plays a recording, and reports what the policies would have saved and stopped."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from checkrein.config.load import Configuration
+from checkrein.counting.prices import to_usd
+from checkrein.counting.tokens import count_tokens
+from checkrein.offline import Offline
+from checkrein.operations import Grant, Operations
+from checkrein.replay.meter import Meter
+from checkrein.replay.recordings import Answered, BadRecording, Exchange, Recording
+from checkrein.stages.passage import Passage
+from checkrein.store.journal import ResumeEvent, StopEvent
+from checkrein.store.memory import MemoryStore
+from checkrein.upstream.interface import Answer, Outgoing, Recorded
+from checkrein.wire import APIS
+from checkrein.wire.request import Request
+from checkrein.wire.views import Reading
+
+_SESSION = "replay"
+_THREADS = 16
+
+
+@dataclass
+class Figures:
+    """`before` is the run as it was recorded. `after` has the edits, and ends at the stop."""
+
+    calls_before: int = 0
+    calls_after: int = 0
+    tokens_before: int = 0
+    tokens_after: int = 0
+    cost_before: float = 0
+    cost_after: float = 0
+    usd_before: float = 0
+    usd_after: float = 0
+    saved_by_stop: int = 0
+    saved: Counter[str] = field(default_factory=Counter)
+    """Input tokens, by policy."""
+
+    def add(self, other: "Figures") -> None:
+        for name in Figures.__dataclass_fields__:
+            if name == "saved":
+                self.saved.update(other.saved)
+            else:
+                setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+@dataclass
+class Played(Figures):
+    id: str = ""
+    model: str = ""
+    priced: bool = True
+    stop_reason: str | None = None
+    stop_policy: str | None = None
+    stop_detail: str | None = None
+    stop_call: int | None = None
+    """The number of the request that met the first stop, from 1."""
+    decisions: list[dict[str, object]] = field(default_factory=list)
+    """The edits and stops, as the journal has them."""
+
+
+class _RecordedModel:
+    def __init__(self) -> None:
+        self.answers: list[Answered] = []
+        self.meter = Meter()
+
+    async def send(self, outgoing: Outgoing) -> Answer:
+        answered = next((answer for answer in self.answers if answer.purpose == outgoing.purpose), None)
+        request = Request(APIS[outgoing.api], outgoing.body)
+        if answered or not outgoing.purpose:
+            self.meter.add(request)
+        if answered is None:
+            # Nobody asked the model this. A refusal leaves a withdrawn reply standing, and lets a mask stand in.
+            return Recorded(Reading(), 400)
+        self.answers.remove(answered)
+        return Recorded(_fitted(answered, outgoing, request.options.output_limit), answered.status)
+
+    async def close(self) -> None:
+        pass
+
+
+def _fitted(answered: Answered, outgoing: Outgoing, limit: int | None) -> Reading:
+    """The recorded reply, with its bill scaled to the request that the policies make now, and cut at its limit."""
+    reading = answered.reading
+    scale = outgoing.counted_input / answered.counted_input if answered.counted_input else 1
+    kinds = ("input", "cache_read", "cache_write")
+    bill = [replace(part, **{kind: round(getattr(part, kind) * scale) for kind in kinds}) for part in reading.bill]
+    written = count_tokens(reading.text) + sum(count_tokens(action.arguments) for action in reading.actions)
+    cut = limit is not None and (bill[0].output if len(bill) == 1 else written) > limit
+    if cut and limit and len(bill) == 1:
+        bill = [replace(bill[0], output=limit)]
+    return replace(reading, bill=tuple(bill), cut=reading.cut or cut)
+
+
+class Player:
+    def __init__(self, configuration: Configuration) -> None:
+        settings = configuration.settings
+        # Each run is a session by itself, and nothing of it needs keeping.
+        changes = {"sessions": type(settings.sessions)(), "journal": type(settings.journal)()}
+        self._model = _RecordedModel()
+        self._offline = Offline(Configuration(settings.model_copy(update=changes), configuration.policies), self._model)
+        self._offline.engine.is_live = False
+
+    async def play(self, recording: Recording) -> Played:
+        engine, played = self._offline.engine, Played(id=recording.id, model=recording.model)
+        store = engine.keeper.store = MemoryStore()
+        engine.estimator = type(engine.estimator)()
+        operations, session = Operations(store), recording.caller.own(_SESSION)
+        before, after = (Meter(_THREADS if recording.is_export else 1) for _ in range(2))
+        self._model.meter = after
+        number, over, begun = 0, False, False
+        for happening in recording.happenings:
+            if isinstance(happening, Exchange):
+                number += 1
+                tokens, was_answered = before.tokens, any(not answer.purpose for answer in happening.answers)
+                if was_answered:
+                    before.add(Request(happening.api, happening.body))
+                calls = after.calls
+                if not over:
+                    begun = True
+                    passage = await self._request(recording, happening, played, number)
+                    # What an agent did after a reply that it now doesn't get can't have happened.
+                    over = passage.stop is not None and not happening.met_stop
+                if after.calls == calls:
+                    played.saved_by_stop += before.tokens - tokens
+            elif begun and isinstance(happening, StopEvent):
+                await operations.stop(session)
+            elif begun and isinstance(happening, ResumeEvent):
+                await operations.resume(session, Grant(**happening.granted))  # type: ignore[arg-type]
+        if begun:
+            events = (await operations.export(session))["events"]
+            played.decisions = [_decision(event) for event in events if event["type"] in ("edit", "stop")]
+        self._total(played, before, after)
+        return played
+
+    async def _request(self, recording: Recording, exchange: Exchange, played: Played, number: int) -> Passage:
+        self._model.answers = list(exchange.answers)
+        if (moment := exchange.time) is not None:
+            self._offline.engine.keeper.store.clock = lambda: moment
+        passage, _ = await self._offline.request(
+            exchange.api, exchange.body, _SESSION, recording.caller, exchange.headers
+        )
+        if passage.error:
+            raise BadRecording(f"request {number}: {str(passage.error).rstrip('.')}")
+        if passage.announced:
+            played.saved.update({policy: tokens for policy, tokens in passage.saved.items() if tokens})
+        if passage.stop and played.stop_reason is None:
+            played.stop_reason, played.stop_policy = passage.stop.reason, passage.stop.policy
+            played.stop_detail, played.stop_call = passage.stop.detail, number
+        return passage
+
+    def _total(self, played: Played, before: Meter, after: Meter) -> None:
+        played.calls_before, played.calls_after = before.calls, after.calls
+        played.tokens_before, played.tokens_after = before.tokens, after.tokens
+        played.cost_before, played.cost_after = round(before.cost, 2), round(after.cost, 2)
+        engine = self._offline.engine
+        price = engine.catalogue.facts(engine.settings.aliases.get(played.model, played.model)).price
+        rate = price.rates(0).input if price else 0
+        played.priced = price is not None
+        played.usd_before, played.usd_after = to_usd(round(before.cost * rate)), to_usd(round(after.cost * rate))
+
+
+def _decision(event: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in event.items() if name not in ("number", "time")}
