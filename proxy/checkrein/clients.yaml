@@ -66,7 +66,9 @@
 
 - name: Claude Code
   session_headers: [x-claude-code-session-id]
+  # Hooks' output, notices of background tasks and "go on" after a cut reply all come in this tag.
   wrappers: [system-reminder]
+  machine: ['Tool loaded\.\s*\Z', This session is being continued from a previous conversation]
   failures: [<tool_use_error>]
   exit_statuses: ['\AExit code:? (-?\d+)']
   compaction: [Your task is to create a detailed summary of the conversation so far]
@@ -76,16 +78,30 @@
   # It retries a 402 five times.
   error_status: 400
   session_headers: [session-id, thread-id]
-  wrappers: [environment_context, user_instructions, turn_aborted]
-  machine: ["# AGENTS\\.md instructions"]
-  exit_statuses: ['(?m)^Process exited with code (-?\d+)$', '(?s)\A\{.*"exit_code":\s*(-?\d+)']
+  wrappers: [environment_context, user_instructions, turn_aborted, subagent_notification]
+  machine: ["# AGENTS\\.md instructions", Another language model started to solve this problem]
+  # Newer models act by writing JavaScript for its tool `exec`, which prints a header and then each command's JSON.
+  failures: ['Script failed\n', "unsupported call: "]
+  read_commands: ['\bcmd["'']?:\s*["''`](?:cat|nl|head|tail|sed -n|git show) ']
+  wait_commands: ['\A[^\n;]{0,80}\btools\.(?:write_stdin\(|exec_command\(\{\s*"?cmd"?:\s*["''`]sleep\b)']
+  exit_statuses:
+    - '(?m)^Process exited with code (-?\d+)$'
+    - '(?s)\A\{.*"exit_code":\s*(-?\d+)'
+    - '\AScript completed\n.*\nOutput:\s+\{[^{}\n]{0,200}?"exit_code":\s*(-?\d+)'
   compaction: [You are performing a CONTEXT CHECKPOINT COMPACTION]
   compaction_marks: ['request_kind\W{1,8}compaction']
 
 - name: OpenCode
   parent_headers: [x-parent-session-id]
   session_headers: [x-session-id]
+  machine:
+    - 'What did we do so far\?\s*\Z'
+    - Continue if you have next steps, or stop and ask for clarification
+    - Summarize the task tool output above and continue
+    - "Attached media from tool result:"
+  failures: ["File not found: ", The arguments provided to the tool are invalid, 'The \w+ tool was called with invalid arguments']
   compaction:
+    - You are a context summarization agent
     - You are a helpful AI assistant tasked with summarizing conversations
     - Provide a detailed prompt for continuing our conversation above
 
