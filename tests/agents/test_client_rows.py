@@ -1,0 +1,67 @@
+"""The table of clients knows the coding agents' own wording. The texts follow what the pinned versions send."""
+
+import pytest
+
+from checkrein.clients import ClientTable
+from checkrein.view.actions import tool_call
+from checkrein.view.failures import flagged_failure
+from checkrein.view.segments import segments
+from checkrein.wire.views import Action, Piece
+
+TABLE = ClientTable()
+SCRIPT = "Script completed\nWall time 0.2 seconds\nOutput:\n\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "by_person"),
+    [
+        ("Tool loaded.", False),
+        ("Tool loaded. Now use it on the logs.", True),
+        ("<system-reminder>\nOutput token limit hit.\n</system-reminder>\n", False),
+        ("<system-reminder>\nA note.\n</system-reminder>\n\nTry another way.", True),
+        ("This session is being continued from a previous conversation that ran out of context.", False),
+        ('<subagent_notification>\n{"status":{"completed":"Done."}}\n</subagent_notification>', False),
+        ("Another language model started to solve this problem and produced a summary.", False),
+        ("What did we do so far?", False),
+        ("What did we do so far? And what is left?", True),
+        ("Continue if you have next steps, or stop and ask for clarification if you are unsure.", False),
+    ],
+)
+def test_what_an_agent_writes_as_the_user_is_no_word_from_a_person(text, by_person):
+    assert any(segment.voice == "person" for segment in segments([Piece("user", text)], TABLE)) == by_person
+
+
+@pytest.mark.parametrize(
+    ("text", "failed"),
+    [
+        (SCRIPT + '{"chunk_id":"a1","wall_time_seconds":0.1,"exit_code":2,"output":"no such file"}', True),
+        (SCRIPT + '{"chunk_id":"a1","exit_code":0,"output":"{\\"exit_code\\":1}"}', False),
+        ("Script failed\nWall time 0.0 seconds\nOutput:\n\nScript error:\nError: x", True),
+        ("unsupported call: forecast", True),
+        ("File not found: /project/notes.txt", True),
+        ("The read tool was called with invalid arguments: SchemaError", True),
+        ("notes.txt:3: File not found: is what it prints", None),
+    ],
+)
+def test_failures_are_known_by_the_agents_own_wording(text, failed):
+    assert flagged_failure(text, TABLE) is failed
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "reads", "waits"),
+    [
+        ("Read", '{"file_path": "notes.txt"}', True, False),
+        ("read", '{"filePath": "notes.txt"}', True, False),
+        ("exec_command", '{"cmd": "cat notes.txt"}', True, False),
+        ("exec", 'text(await tools.exec_command({cmd:"cat notes.txt"}))', True, False),
+        ("exec", 'text(await tools.exec_command({"cmd": "pytest | tail -5"}))', False, False),
+        ("exec", 'text(await tools.exec_command({cmd: "sleep 30"}))', False, True),
+        ("exec", 'text(await tools.write_stdin({session_id: 7, chars: ""}))', False, True),
+        ("wait", '{"cell_id": "1"}', False, True),
+        ("wait_agent", "{}", False, True),
+        ("sleep", '{"duration_ms": 10}', False, True),
+    ],
+)
+def test_reading_and_waiting_are_told_from_other_actions(tool, arguments, reads, waits):
+    call = tool_call(Action("1", tool, arguments), TABLE)
+    assert (call.reads_file, call.waits) == (reads, waits)
