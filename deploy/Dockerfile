@@ -13,7 +13,7 @@ COPY pyproject.toml README.md ./
 COPY proxy proxy
 COPY policies policies
 RUN python -m pip --python /opt/checkrein/bin/python install --no-deps . \
-    && /opt/checkrein/bin/checkrein policies
+    && /opt/checkrein/bin/checkrein check
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/checkrein --shell /usr/sbin/nologin checkrein \

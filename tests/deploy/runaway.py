@@ -1,5 +1,7 @@
 """An agent on the official client, and a model that never lets it finish."""
 
+import contextlib
+
 from openai import OpenAI
 
 from tests.support.model import Turn
@@ -15,18 +17,18 @@ def costly_model(request):
     return Turn(calls=[("lookup", {"city": f"Town{request.number}"})], input=INPUT, output=OUTPUT)
 
 
-def run_agent(*urls, key, session=None, model="gpt-4o-mini", result="It is sunny."):
+def run_agent(*urls, key, session=None, result="It is sunny."):
     """Streams each call through the next of `urls` in turn, and returns the final answer."""
     messages = [{"role": "user", "content": "Report the weather in every city."}]
-    headers = {"x-checkrein-session": session} if session else {}
-    for step in range(40):
-        with (
-            OpenAI(base_url=urls[step % len(urls)], api_key=key, default_headers=headers, max_retries=0) as client,
-            client.chat.completions.stream(model=model, messages=messages, tools=[TOOL]) as stream,
-        ):
-            message = stream.get_final_completion().choices[0].message
-        if not message.tool_calls:
-            return message.content
-        messages.append(message)
-        messages += [{"role": "tool", "tool_call_id": call.id, "content": result} for call in message.tool_calls]
+    options = {"api_key": key, "max_retries": 0, "default_headers": {"x-checkrein-session": session} if session else {}}
+    with contextlib.ExitStack() as opened:
+        clients = [opened.enter_context(OpenAI(base_url=url, **options)) for url in urls]
+        for step in range(40):
+            completions = clients[step % len(clients)].chat.completions
+            with completions.stream(model="gpt-4o-mini", messages=messages, tools=[TOOL]) as stream:
+                message = stream.get_final_completion().choices[0].message
+            if not message.tool_calls:
+                return message.content
+            messages.append(message)
+            messages += [{"role": "tool", "tool_call_id": call.id, "content": result} for call in message.tool_calls]
     raise AssertionError("nothing stopped the agent")
