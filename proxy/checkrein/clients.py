@@ -94,6 +94,8 @@ class Client(_Columns):
     """Messages that it appends to the user message before them."""
     echo: str = ""
     """The line after which it repeats a reply's tool calls, as a Python list."""
+    quotes: list[str] = []
+    """Text after which it quotes a reply, in a turn that it words itself."""
     actions: list[TextAction] = []
     """How an action looks in the text of a reply."""
     failures: list[Pattern] = []
@@ -184,6 +186,7 @@ class ClientTable:
         self.is_finishing_tool = names("finishing_tools")
         self.wrappers = [tag for row in rows for tag in row.wrappers]
         self.echoes = [row.echo for row in rows if row.echo]
+        self.quotes = [lead for row in rows for lead in row.quotes]
         self.compaction = [phrase for row in rows for phrase in row.compaction]
         self.joins = [(re.compile(f"(?m)^(?:{join.start})"), join.end) for row in rows for join in row.joins]
         self.actions = [(re.compile(action.start), action) for row in rows for action in row.actions]

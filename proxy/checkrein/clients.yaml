@@ -28,6 +28,10 @@
   machine: [Now proceed and carry out this plan\.]
   failures: ['(?:Call id: \S+\s+)?Error:\n']
   echo: "Calling tools:\n"
+  # A plan comes back inside a turn of its own wording.
+  quotes:
+    - "the plan of action that I will follow to solve the task:\n"
+    - "my new/updated plan of action to solve the task:\n"
   # It joins neighbouring user messages into one, so an error can follow the task, and a new task a result.
   joins:
     - {start: '(?:Call id: \S+\n)?Error:\n', end: "Now let's retry"}

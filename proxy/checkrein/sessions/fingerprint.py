@@ -17,13 +17,17 @@ _DISTINCT = 32
 _LONGEST = 4_000
 
 
+def action_mark(call: ToolCall) -> str:
+    return "a" + call.digest[:12]
+
+
 def reply_marks(text: str, calls: Sequence[ToolCall]) -> list[str]:
     """The signs of a reply, most telling first. A client may drop or change some, but seldom all."""
     marks = []
     if calls:
         if calls[0].id:
             marks.append("i" + digest(calls[0].id, calls[0].name)[:12])
-        marks.append("a" + calls[0].digest[:12])
+        marks.append(action_mark(calls[0]))
     words = _NOT_WORD.sub("", _TAG.sub("", text.rpartition("</think>")[2][:_LONGEST]))
     if words or not calls:
         marks.append("o" + digest(words[:_OPENING])[:12])
@@ -58,6 +62,8 @@ class Fingerprint:
     def marks(self) -> list[str]:
         messages = self._conversation.messages[self.reply.start : self.reply.stop]
         text = "\n".join(split_echo(message.original, self._conversation.table)[0] for message in messages)
+        for lead in self._conversation.table.quotes:
+            text = text.rpartition(lead)[2]
         return reply_marks(text, [call for message in messages for call in message.calls])
 
     def context(self, length: int) -> list[str]:

@@ -4,7 +4,7 @@ Each reply is filed twice: under the request that it answered, and under its own
 drops or re-renders old turns.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -32,9 +32,9 @@ def thread_key(session: str, number: int) -> str:
     return f"{number}:{session}"
 
 
-def file_reply(transaction: Transaction, scope: str, link: Link, retention: float) -> None:
+def file_reply(transaction: Transaction, scope: str, link: Link, retention: float, also: Sequence[str] = ()) -> None:
     expires = transaction.now + min(retention, _KEPT)
-    for name in (link.request, link.marks[0]):
+    for name in (link.request, link.marks[0], *also):
         key = digest(scope, name)
         newest = transaction.get(Links, key) or Links()
         if len(newest.links) >= _PAGE:

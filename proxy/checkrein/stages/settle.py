@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from checkrein.errors import ProxyError
 from checkrein.history import Reply
 from checkrein.sessions.continuations import earlier_after
-from checkrein.sessions.fingerprint import reply_marks
+from checkrein.sessions.fingerprint import action_mark, reply_marks
 from checkrein.sessions.links import file_reply
 from checkrein.stages.charges import charge_for
 from checkrein.stages.content import kept_reply
@@ -17,6 +17,7 @@ from checkrein.store import ledger
 from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, UsageEvent
 from checkrein.store.records import DAY, Continuation, Link, Session, Thread
+from checkrein.view.conversation import text_action
 from checkrein.wire.rawjson import loads_object
 from checkrein.wire.sse import event_data
 from checkrein.wire.views import Reading
@@ -31,8 +32,12 @@ def remember_reply(passage: Passage, reply: Reply, transaction: Transaction) -> 
         return
     visit, fingerprint = passage.visit, passage.fingerprint
     context = fingerprint.context(len(fingerprint.chain) - 1)
-    link = Link(visit.session.id, visit.thread.number, fingerprint.head, reply_marks(reply.text, reply.calls), context)
-    file_reply(transaction, visit.scope, link, visit.session.retention)
+    # When it plans, smolagents drops the text of a reply and keeps only the action that was in it.
+    in_text = passage.acts_in_text and not reply.calls
+    also = [action_mark(text_action(reply.text, passage.engine.table))] if in_text else []
+    marks = [*reply_marks(reply.text, reply.calls), *also]
+    link = Link(visit.session.id, visit.thread.number, fingerprint.head, marks, context)
+    file_reply(transaction, visit.scope, link, visit.session.retention, also)
 
 
 def remember_ids(passage: Passage, ids: Sequence[str], continuation: Continuation, transaction: Transaction) -> None:
