@@ -17,7 +17,7 @@ def look_up(request, city):
     if "mswea_bash_command" in request.text:
         return Turn(f"THOUGHT: Next.\n\n```mswea_bash_command\necho sunny in {city}\n```")
     if "<end_plan>" in request.body.get("stop", []):
-        return Turn(f"1. Look up {city}.")
+        return Turn(f"1. Look up the weather in {city}.\n2. Go on to the next city.")
     if "response_format" in request.body:
         return Turn(json.dumps({"thought": "Next.", "code": code}))
     opening, closing = ("<code>", "</code>") if "<code>" in request.text else ("```python", "```")
