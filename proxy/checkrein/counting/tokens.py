@@ -1,10 +1,11 @@
 """Counts tokens with tiktoken's o200k vocabulary, from a local file."""
 
+import binascii
 import functools
-import os
-import threading
+from types import FunctionType
 
 import tiktoken
+from tiktoken_ext import openai_public  # type: ignore[import-untyped]
 
 from checkrein.cache import Cache
 from checkrein.counting.bundled import bundled_file
@@ -15,21 +16,19 @@ _SLICE = 8_192
 
 # Keyed by the text's hash, so that the cache keeps no text alive.
 _counts: Cache[int, int] = Cache(8 << 20)
-_loading = threading.Lock()
 
 
 @functools.cache
 def load_vocabulary() -> tiktoken.Encoding:
-    with _loading:
-        before = os.environ.get("TIKTOKEN_CACHE_DIR")
-        os.environ["TIKTOKEN_CACHE_DIR"] = str(bundled_file(_VOCABULARY).parent)
-        try:
-            return tiktoken.get_encoding("o200k_base")
-        finally:
-            if before is None:
-                del os.environ["TIKTOKEN_CACHE_DIR"]
-            else:
-                os.environ["TIKTOKEN_CACHE_DIR"] = before
+    words = bundled_file(_VOCABULARY).read_bytes().split()
+    ranks = dict(zip(map(binascii.a2b_base64, words[::2]), map(int, words[1::2]), strict=True))
+    del words
+    # tiktoken's own definition of the encoding, with our ranks in place of its download, which is also slow to parse.
+    define = openai_public.o200k_base
+    offline = FunctionType(define.__code__, {**define.__globals__, "load_tiktoken_bpe": lambda *_, **__: ranks})
+    encoding = tiktoken.Encoding(**offline())
+    ranks.clear()  # Its core has a copy, and this one takes 25 MB.
+    return encoding
 
 
 def count_tokens(text: str) -> int:
