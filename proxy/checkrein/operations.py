@@ -104,7 +104,8 @@ def _event_report(event: AnyEvent, contents: dict[str, bytes]) -> Report:
     report["time"] = format_time(event.time)
     if isinstance(event, UsageEvent):
         del report["charge"]
-        report |= {**_charge(event.charge), "estimated": event.charge.estimated > 0}
+        report |= _charge(event.charge)
+        report |= {"estimated": event.charge.estimated > 0, "unpriced": event.charge.unpriced > 0}
     elif isinstance(event, CallEvent):
         del report["request"]
         if event.request:
