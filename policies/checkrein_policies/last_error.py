@@ -13,6 +13,7 @@ _FIELDS = ("error", "exception_info", "stderr", "message", "detail", "output", "
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _TAGS = re.compile(
     r"<returncode>-?\d+</returncode>|</?(?:output(?:_head|_tail)?|exception|tool_use_error|error|stderr|stdout)>"
+    r"|\A(?i:observation):\s*(?:```)?"
 )
 _ADVICE = re.compile(
     r"""
@@ -59,8 +60,8 @@ def _telling(lines: list[str]) -> list[str]:
     start = _last(_EXCEPTION, lines)
     if start is None and len(lines) > _MOST_LINES:
         start = next((at for at in reversed(range(len(lines))) if _COMPLAINT.search(lines[at][:500])), None)
-    if start is None:
-        return lines[-_MOST_LINES:]
+    if start is None:  # A framework says first what went wrong, and a program last.
+        return lines if len(lines) <= _MOST_LINES else [lines[0], "…", *lines[-2:]]
     following = lines[start + 1 : start + _MOST_LINES]
     end = next((at for at, line in enumerate(following) if _FRAME.match(line) or not line.startswith(" ")), None)
     return [lines[start], *following[:end]]

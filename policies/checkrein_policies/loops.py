@@ -23,6 +23,7 @@ class _Loop:
     rounds: int
     steps: Sequence[Step]
     """One round."""
+    first_turn: int
     waits: bool = False
 
 
@@ -43,17 +44,20 @@ class Loops(Policy):
 
     def before_call(self, call: Call) -> Note | Stop | None:
         steps = self._recent(call.history)
-        if not steps:
+        least = min(self.nudge_after, self.stop_after)
+        counts = Counter(step.call.digest for step in steps)
+        if not any(counts[step.call.digest] >= least for step in steps if step.turn == steps[-1].turn):
             return None
         turns = [sorted(turn, key=lambda step: step.call.digest) for _, turn in groupby(steps, lambda step: step.turn)]
         window = steps[-2 * self.stop_after :]
-        least = min(self.nudge_after, self.stop_after)
         loops = [*_cycles(turns, least), *_repeats(window, least)]
+        if _is_barren(stretch := steps[-4 * self.stop_after :], steps[-8 * self.stop_after :]):
+            loops += _repeats(stretch, self.stop_after)
         for loop in loops:
             if _reaches(loop, self.stop_after):
                 return _stop(loop)
-        loop = next((loop for loop in loops if _reaches(loop, self.nudge_after)), None)
-        return loop and _note(call, loop, window, since=steps[0].turn)
+        young = next((loop for loop in loops if _reaches(loop, self.nudge_after)), None)
+        return _note(call, young, window, since=steps[0].turn) if young else None
 
     def _recent(self, history: History) -> list[Step]:
         horizon = max(_LEAST_HORIZON, 2 * _LONGEST_CYCLE * self.stop_after)
@@ -77,7 +81,7 @@ def _cycles(turns: Sequence[Turn], least: int) -> list[_Loop]:
         # Results are hashed only once the actions are seen to repeat.
         if _rounds(turns, period, results=False) >= least and (rounds := _rounds(turns, period, results=True)) >= least:
             steps = [step for turn in turns[-period:] for step in turn]
-            return [_Loop(rounds, steps, _is_waiting(steps))]
+            return [_Loop(rounds, steps, turns[-rounds * period][0].turn, _is_waiting(steps))]
     return []
 
 
@@ -113,14 +117,26 @@ def _repeats(window: Sequence[Step], least: int) -> list[_Loop]:
         turns = {step.turn for step in again if step.outcome == last.outcome}
         stretch = [step for step in window if step.turn >= min(turns)]
         if len(turns) >= least and not _is_waiting(stretch) and not _polls(stretch, len(turns) - 1):
-            loops.append(_Loop(len(turns), [last]))
+            loops.append(_Loop(len(turns), [last], min(turns)))
     return loops
 
 
+def _is_barren(stretch: Sequence[Step], known: Sequence[Step]) -> bool:
+    """Whether four in five of these steps failed or brought nothing new. Then rounds count from further apart."""
+    counts = Counter(step.call.digest for step in known)
+    seen: set[str] = set()
+    fruitful = []
+    for step in known:
+        mark = _mark(step) if counts[step.call.digest] > 1 else step.call.digest
+        fruitful.append(not step.failed and mark not in seen)
+        seen.add(mark)
+    return 5 * sum(fruitful[-len(stretch) :]) <= len(stretch)
+
+
 def _polls(steps: Sequence[Step], times: int) -> bool:
-    """Whether one action is made this often, and brings news each time, as in: next page, read, next page, read."""
+    """Whether one action is made this often, and mostly brings news, as in: next page, read, next page, read."""
     for digest, count in Counter(step.call.digest for step in steps if step.call.digest and not step.failed).items():
-        if count >= max(times, 2) and len({step.outcome for step in steps if step.call.digest == digest}) >= count:
+        if count >= max(times, 2) and 2 * len({step.outcome for step in steps if step.call.digest == digest}) > count:
             return True
     return False
 
@@ -145,8 +161,9 @@ def _note(call: Call, loop: _Loop, window: Sequence[Step], since: int) -> Note |
     marks = Counter(_mark(step) for step in window if counts[step.call.digest] > 1)
     own = {_mark(step) for step in loop.steps}
     for key in call.notes:
-        turn, *noted = key.split()
-        if turn.isdecimal() and int(turn) >= since and own <= set(noted):
+        turn, _, noted = key.partition(" ")
+        shared = own.intersection(noted.split())
+        if shared and int(turn) >= (since if shared == own else loop.first_turn):
             return None
     members = own | {mark for mark, count in marks.items() if count > 1}
     advice = (

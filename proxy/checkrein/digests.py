@@ -6,14 +6,27 @@ import re
 
 from checkrein.cache import Cache
 
+# How long a call took is noise, but how long a job has run is news to the agent that polls it. The first is nearly
+# always a fraction, or follows a word such as "took". So other whole seconds stay: in doubt, a run goes on.
 _VOLATILE = re.compile(
     r"""
-      \b0x[0-9a-fA-F]{6,16}\b                                                    # a memory address
+      (?P<news>(?i:
+          \b(?:(?:running|waiting|pending|queued)\ for|eta|remaining|uptime)\W{1,4}\d[\dhm:.]*
+        | \b(?:running|pending|queued|in.progress)\b.{0,80}?elapsed[\w\ ]{0,8}?\W{1,5}\d[\dhm:.]*
+        | (?<![\w.:])\d[\d:.]{0,12}\ ?s?\ (?:remaining|left)\b
+      ))
+    | \b0x[0-9a-fA-F]{6,16}\b                                                    # a memory address
     | \b\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?  # a timestamp
-    | \b\d{1,2}:\d\d:\d\d(?:[.,]\d+)?\b                                          # a clock, or time elapsed
-    | (?<![\w.])(?:\d+m)?\d+(?:\.\d+)?\ ?(?:[nuµm]?s|secs?|(?:milli)?seconds?)\b  # a duration
-    | (?i:duration|elapsed|took|latency|time)\w{0,12}\\?"?[:=]\ ?\d[\d.e-]*       # a duration in a field
-    | \b(?:call|toolu|fc|req)_[\w-]+                                             # the id of a call
+    | \b\d{1,2}:\d\d:\d\d(?:[.,]\d+)?\b                                          # a clock
+    | \[\d\d:\d\d<[\d:?]{1,8},\ +[\d.?]+\ ?\w{1,10}/\w{1,10}\]                   # a progress bar's times
+    | (?<![\w.])\d+(?:\.\d+)?\ ?(?:[nuµm]s|milliseconds?|[kKMG]i?B/s)\b          # a short time, or a speed
+    | (?<![\w.])(?:\d+m\ ?)?\d+\.\d+\ ?(?:s|secs?|seconds?)\b
+    | (?i:\b(?:in|took|after|time|duration)[:=]?\ ?)(?:\d+m\ ?)?\d+\ ?(?:s|secs?|seconds?)\b
+    | (?i:(?:duration|took|latency|time|timestamp)(?:_\w{1,12}|ms|seconds)?|elapsed_?[mn]s)
+      \\?"?[:=]\ ?\d[\d.e:-]*(?:\ ?(?:[nuµm]?s|secs?|seconds?)\b)?                # a duration in a field
+    | (?i:elapsed)\w{0,12}\\?"?[:=]\ ?\d+\.[\de-]+
+    | \b(?:call|toolu|fc|req)_(?=[\w-]{0,40}?[\dA-Z])[\w-]+                      # the id of a call
+    | (?i:\b(?:request|trace|correlation)[_\ -]?id)\W{1,6}[\w-]+
     | ^(?:Call\ id|Chunk\ ID):\ \S+
     """,
     re.VERBOSE | re.MULTILINE,
@@ -39,6 +52,6 @@ def outcome_digest(result: str, call_id: str) -> str:
     if known is None:
         # A very short id, such as "1", would match figures that matter.
         text = result.replace(call_id, "") if len(call_id) >= 5 else result
-        known = digest(_VOLATILE.sub("", text).strip())
+        known = digest(_VOLATILE.sub(r"\g<news>", text).strip())
         _outcomes.put(hash((result, call_id)), known, 80)
     return known

@@ -8,7 +8,18 @@ _EDGE = 600
 _TAIL = 4_000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OPENING = re.compile(r"(?:(?i:observation):\s*(?:```\s*)?)?(?:Error: |ERROR: |Error calling tool)")
-_CLOSING_LINES = ("", "```", "</output>", "</output_tail>", "}", "]")
+_LOG_LINE = re.compile(r"^(?:INFO|DEBUG)\b", re.MULTILINE)
+_REFUSAL = re.compile(
+    r"""
+    (?:(?i:observation):\s*(?:```\s*)?)?
+    (?:Error|ERROR|(?:/[\w/]+/)?(?:(?:ba|z|da)?sh|python[\d.]*|cat|ls|cd|cp|mv|rm|sed|head|tail|grep)):\ .*
+    (?i:not\ found|no\ such\ file|does\ not\ exist|permission\ denied|is\ a\ directory).*
+    \s*(?:```\s*)?
+    """,
+    re.VERBOSE,
+)
+_CLOSING_LINES = ("", "```", "</output>", "</output_tail>", "}", "]", "bash-$")
+_CLOSING_STARTS = ("exit status ", "(Open file: ", "(Current directory: ")
 _PYTHON_EXCEPTION = re.compile(r"[ |]*[A-Za-z_][\w.<>]*(?::|$)")
 _LAST_LINE = re.compile(
     r"""
@@ -17,6 +28,8 @@ _LAST_LINE = re.compile(
     | Node\.js\ v\d
     | \s+\S+\.go:\d+(?:\ \+0x[0-9a-f]+)?$
     | note:\ .*RUST_BACKTRACE
+    | (?:=+\ )?\d+\ (?:failed|errors?)\b.*\ in\ [\d.]+s\b                                      # pytest
+    | FAILED\ \((?:failures|errors)=\d                                                         # unittest
     | \s*\+-{20,}$                                                                             # an exception group
     """,
     re.VERBOSE,
@@ -24,22 +37,23 @@ _LAST_LINE = re.compile(
 
 
 def flagged_failure(text: str, table: ClientTable) -> bool | None:
-    """What the client's own wording or an exit status says, if either is there."""
+    """What the client's own wording, an exit status or a shell's refusal says, if one is there."""
     if any(pattern.match(text) for pattern in table.failures):
         return True
     edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
     for pattern in table.exit_statuses:
         if status := pattern.search(edges):
             return status[1].strip("-0") != ""
-    return None
+    # Nothing but a refusal, so it is a failure even where the step reads a file.
+    return True if len(text) <= _EDGE and _REFUSAL.fullmatch(text) else None
 
 
 def looks_failed(text: str) -> bool:
-    """Whether an unflagged result opens with an error, or ends in a stack trace. A mention of "error" is neither."""
-    if _OPENING.match(text):
+    """Whether an unflagged result opens with an error, or ends in a stack trace or in failed tests."""
+    if _OPENING.match(text) and not _LOG_LINE.search(text, 0, _TAIL):
         return True
     lines = _COLOUR.sub("", text[-_TAIL:]).splitlines()
-    while lines and (lines[-1].strip() in _CLOSING_LINES or lines[-1].startswith("exit status ")):
+    while lines and (lines[-1].strip() in _CLOSING_LINES or lines[-1].startswith(_CLOSING_STARTS)):
         lines.pop()
     if not lines:
         return False
