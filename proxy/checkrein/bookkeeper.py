@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -13,12 +15,13 @@ from checkrein.sessions.ids import Caller
 from checkrein.store import ledger
 from checkrein.store.base import Store, T, Transaction
 from checkrein.store.journal import UsageEvent
-from checkrein.store.records import Charge, Lease
+from checkrein.store.records import Charge, Lease, Probe
 
 SETTLE_PATIENCE = 10.0
 """How long a reply waits for a store that is down, before its client gets a 503. The charge is retried regardless."""
 
 _POLL = 0.1
+_REAPED_AT_ONCE = 200
 
 
 class Bookkeeper:
@@ -30,7 +33,7 @@ class Bookkeeper:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._waiters: list[asyncio.Future[None]] = []
         self._poll: asyncio.TimerHandle | None = None
-        self._upkeep: asyncio.Task[None] | None = None
+        self._upkeep: list[asyncio.Task[None]] = []
         self._store_is_down = False
 
     async def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> T:
@@ -46,6 +49,16 @@ class Bookkeeper:
                 log(logging.ERROR, "store_unavailable", cause=error.message)
             self._store_is_down = True
             raise
+
+    async def check(self) -> None:
+        """Raises `StoreError` unless the store works. One that failed must take a write: a full one can be read."""
+        if not self._store_is_down:
+            await self.transact(lambda transaction: transaction.get(Probe, ""))
+            return
+        await self.transact(lambda transaction: transaction.put("", Probe(), transaction.now + 60))
+        if self._store_is_down:
+            self._store_is_down = False
+            log(logging.INFO, "store_available")
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Work that must outlive its request, and that shutdown waits for."""
@@ -65,35 +78,44 @@ class Bookkeeper:
     ) -> asyncio.Task[None]:
         """Charges a call exactly once, with `also` in the same transaction. It goes on until the store has it."""
 
+        return self.in_background(self._settle(event, caller, also))
+
+    async def _settle(self, event: UsageEvent, caller: Caller, also: Callable[[Transaction], None] | None) -> None:
+        fault: Exception | None = None
+
         def work(transaction: Transaction) -> Charge | None:
             charge = ledger.settle(transaction, event)
-            if charge is not None and also:
+            if charge is not None and also and fault is None:
                 also(transaction)
             return charge
 
-        async def insist() -> None:
-            failures = 0
-            try:
-                while True:
-                    try:
-                        charge = await self.transact(work, durable=True)
-                        break
-                    except StoreError:
-                        failures += 1
-                        await asyncio.sleep(min(0.1 * failures, 1))
-            except asyncio.CancelledError:
-                amount = event.charge.amount
-                log(logging.ERROR, "call_not_settled", call=event.call, tokens=amount.tokens, picodollars=amount.picos)
-                raise
-            finally:
-                self.let_go(event.call)
-            # A try that seemed to fail may have gone through.
-            charge = charge or (event.charge if failures else None)
-            if charge and (charge.calls or charge.amount.tokens):
-                self._metrics.charge(event.model, caller, charge)
-            self._wake()
-
-        return self.in_background(insist())
+        was_reserved, failures, uncertain = event.call in self._live, 0, False
+        try:
+            while True:
+                try:
+                    charge = await self.transact(work, durable=True)
+                    break
+                except StoreError as error:
+                    failures, uncertain = failures + 1, uncertain or error.uncertain
+                    await asyncio.sleep(min(0.1 * failures, 1))
+                except Exception as error:
+                    if fault or not also:
+                        raise
+                    fault = error  # The provider bills the call all the same, so it is charged without `also`.
+        except asyncio.CancelledError:
+            _log_unsettled(event, "The proxy shut down while the store was unavailable.")
+            raise
+        finally:
+            self.let_go(event.call)
+        # A try that seemed to fail may have gone through.
+        charge = charge or (event.charge if uncertain else None)
+        if charge and (charge.calls or charge.amount.tokens):
+            self._metrics.charge(event.model, caller, charge)
+        elif charge is None and was_reserved and event.charge.calls:
+            _log_unsettled(event, "The store has forgotten its reservation.")
+        self._wake()
+        if fault:
+            raise fault
 
     @staticmethod
     async def settled(settling: asyncio.Task[None]) -> None:
@@ -119,40 +141,51 @@ class Bookkeeper:
                 waiter.set_result(None)
 
     def start(self) -> None:
-        self._upkeep = asyncio.get_running_loop().create_task(self._keep_up())
+        for caution in self.store.cautions:
+            log(logging.WARNING, "store_may_forget", advice=caution)
+        # Apart, so that a long sweep can't let a live call's lease run out.
+        chores = (self.renew, self.reap, lambda: self.guarded(self.store.sweep()))
+        self._upkeep = [asyncio.get_running_loop().create_task(self._keep_up(chore)) for chore in chores]
 
-    async def _keep_up(self) -> None:
+    async def _keep_up(self, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
-                await self.tend()
-                if self._store_is_down:
-                    self._store_is_down = False
-                    log(logging.INFO, "store_available")
+                await chore()
             except StoreError:
                 pass  # `guarded` has counted and logged it, and the next round tries again.
             except Exception as error:
                 log(logging.ERROR, "upkeep_failed", error=error)
             await asyncio.sleep(min(self.lease / 4, 2))
 
-    async def tend(self) -> None:
-        """Renews this process's leases, charges those that ran out, and drops what has expired."""
+    async def renew(self) -> None:
+        """Renews this process's leases, and notices when the store is back."""
         if live := list(self._live):
             await self.transact(lambda transaction: ledger.renew(transaction, live, self.lease))
-        while overdue := await self.guarded(self.store.ranked(Lease, (self.store.clock(), ""), 200)):
-            calls = [call for _, call, _ in overdue if call not in self._live]
-            lost = await self.transact(lambda transaction: ledger.reap(transaction, calls), durable=True)  # noqa: B023
-            for lease in lost:
+        if self._store_is_down:
+            await self.check()
+
+    async def reap(self) -> None:
+        """Charges the leases of processes that have died."""
+        below = (self.store.clock(), "")
+        while overdue := await self.guarded(self.store.ranked(Lease, below, _REAPED_AT_ONCE)):
+            below, calls = overdue[-1][:2], [call for _, call, _ in overdue if call not in self._live]
+            reaping = functools.partial(ledger.reap, calls=calls, grace=self.lease / 2)
+            for lease in await self.transact(reaping, durable=True):
                 log(logging.WARNING, "call_lost", session=lease.session, estimated_input=lease.if_lost.all_input)
                 self._metrics.charge(lease.model, Caller(lease.key, lease.team), lease.if_lost)
             self._wake()
-            if not lost:
-                break
-        await self.guarded(self.store.sweep())
 
     async def close(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=SETTLE_PATIENCE)
-        for task in [*self._tasks, *filter(None, [self._upkeep])]:
+        deadline = time.monotonic() + SETTLE_PATIENCE
+        # A task may start another.
+        while self._tasks and time.monotonic() < deadline:
+            await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
+        for task in [*self._tasks, *self._upkeep]:
             task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await task
+
+
+def _log_unsettled(event: UsageEvent, cause: str) -> None:
+    amount = event.charge.amount
+    log(logging.ERROR, "call_not_settled", call=event.call, tokens=amount.tokens, picodollars=amount.picos, cause=cause)

@@ -71,6 +71,11 @@ class Writes(msgspec.Struct):
     """Session, digest, bytes."""
 
 
+def _name(kind: str, key: str) -> str:
+    # A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch.
+    return f"{kind}:{key if key.isascii() else key.encode(errors='backslashreplace').decode()}"
+
+
 class Transaction:
     """Reads see the transaction's own writes. The work may be run again, so it must change nothing else."""
 
@@ -81,7 +86,7 @@ class Transaction:
         self._want = want
 
     def get(self, kind: type[R], key: str) -> R | None:
-        name = f"{kind.kind}:{key}"
+        name = _name(kind.kind, key)
         if name in self.writes.rows:
             row = self.writes.rows[name]
             raw = row and row.value
@@ -91,13 +96,13 @@ class Transaction:
 
     def want(self, kind: type[Record], keys: Iterable[str]) -> None:
         """Says what will be read, so that a remote store can fetch it in one trip."""
-        self._want([f"{kind.kind}:{key}" for key in keys])
+        self._want([_name(kind.kind, key) for key in keys])
 
     def put(self, key: str, record: Record, expires: float, rank: float | None = None) -> None:
-        self.writes.rows[f"{record.kind}:{key}"] = Row(encode(record), expires, rank)
+        self.writes.rows[_name(record.kind, key)] = Row(encode(record), expires, rank)
 
     def delete(self, kind: type[Record], key: str) -> None:
-        self.writes.rows[f"{kind.kind}:{key}"] = None
+        self.writes.rows[_name(kind.kind, key)] = None
 
 
 @dataclass
@@ -121,6 +126,8 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self.clock: Callable[[], float] = time.time
+        self.cautions: list[str] = []
+        """What in its set-up could make it forget spend."""
         self._queue: list[Job] = []
         self._worker: asyncio.Task[None] | None = None
 
@@ -140,10 +147,13 @@ class Store(ABC):
                 try:
                     await self._commit(batch)
                 except Exception as error:
-                    # Those that queued behind a time-out would each wait for their own.
-                    batch, self._queue = batch + self._queue, []
                     for job in batch:
                         job.error = error
+                    if isinstance(error, StoreError):
+                        # Those that queued behind a time-out would each wait for their own. They were never sent.
+                        for job in self._queue:
+                            job.error = StoreError(error.message)
+                        batch, self._queue = batch + self._queue, []
                 for job in batch:
                     if job.done.cancelled():
                         continue

@@ -211,6 +211,7 @@ def renew(transaction: Transaction, calls: Sequence[str], seconds: float) -> Non
     for call in calls:
         lease = transaction.get(Lease, call)
         if lease is not None and not lease.lost and lease.until < transaction.now + 0.8 * seconds:
+            lease.doubted = False
             save_lease(transaction, call, lease, seconds)
 
 
@@ -229,17 +230,25 @@ def settle(transaction: Transaction, event: UsageEvent) -> Charge | None:
     return event.charge
 
 
-def reap(transaction: Transaction, calls: Sequence[str]) -> list[Lease]:
-    """Charges leases that ran out for their estimated input. Each is kept a day, in case its process is only late."""
+def reap(transaction: Transaction, calls: Sequence[str], grace: float) -> list[Lease]:
+    """Charges leases that ran out for their estimated input. Each is kept a day, in case its process is only late.
+
+    While the store is down nobody can renew, so a lease first gets `grace` seconds in which the store takes writes.
+    """
     transaction.want(Lease, calls)
     lost = []
     for call in calls:
         lease = transaction.get(Lease, call)
-        if lease is not None and not lease.lost and lease.until <= transaction.now:
-            _book(transaction, lease, UsageEvent(call, lease.model, lease.if_lost, "lost"))
-            lease.lost, lease.held = True, Amount()
-            transaction.put(call, lease, transaction.now + DAY)
-            lost.append(lease)
+        if lease is None or lease.lost or lease.until > transaction.now:
+            continue
+        if not lease.doubted:
+            lease.doubted = True
+            save_lease(transaction, call, lease, grace)
+            continue
+        _book(transaction, lease, UsageEvent(call, lease.model, lease.if_lost, "lost"))
+        lease.lost, lease.held = True, Amount()
+        transaction.put(call, lease, transaction.now + DAY)
+        lost.append(lease)
     return lost
 
 

@@ -134,7 +134,15 @@ class Lease(Record):
     key: str | None = None
     team: str | None = None
     until: float = 0
+    doubted: bool = False
+    """Set when it first runs out. Its process may only have been kept from the store, and gets time to renew it."""
     lost: bool = False
+
+
+class Probe(Record):
+    """Written to learn whether a store that failed takes writes again."""
+
+    kind: ClassVar[str] = "probe"
 
 
 class Thread(Record):

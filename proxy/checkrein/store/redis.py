@@ -6,9 +6,10 @@ current; otherwise the script returns the current values, and the batch runs aga
 
 import asyncio
 import hashlib
-import random
+import math
+import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -21,106 +22,146 @@ from redis.backoff import NoBackoff
 
 from checkrein.cache import Cache
 from checkrein.errors import SetupError, StoreError
-from checkrein.store.base import FORMAT, Job, R, Store, Unread, Writes, decode
+from checkrein.store.base import FORMAT, Job, R, Row, Store, Unread, Writes, decode
+from checkrein.store.redis_scripts import COMMIT, CONFIRM, PREFIX, UNLIST
 
-_PREFIX = "checkrein:"
 _SECONDS = 5.0
 _FOREVER = 10**11
-
-# The shebang makes a server that is out of memory refuse the whole script, not fail half-way through it.
-_COMMIT = """#!lua
-local reads, commands = unpack(cmsgpack.unpack(ARGV[1]))
-local stale = {}
-for index, read in ipairs(reads) do
-  local value = redis.call('GET', read[1])
-  if (value and redis.sha1hex(value) or '') ~= read[2] then
-    stale[#stale + 1] = {index, value or ''}
-  end
-end
-if #stale == 0 then
-  for _, command in ipairs(commands) do redis.call(unpack(command)) end
-end
-return stale
-"""
+_SLICE = 1_000
+_RACES_BEFORE_INSISTING = 2
 
 
 def _key(*parts: str) -> str:
-    return _PREFIX + ":".join(parts)
+    return PREFIX + ":".join(parts)
 
 
-def _commands(writes: Writes) -> list[tuple[str | bytes, ...]]:
-    commands: list[tuple[str | bytes, ...]] = []
-    for session, _, event in writes.events:
-        commands.append(("RPUSH", _key("events", session), event))
-    for session, digest, content in writes.contents:
-        commands.append(("HSETNX", _key("contents", session), digest, content))
-    for name, row in writes.rows.items():
-        kind, _, key = name.partition(":")
-        if row is None or row.rank is None:
-            commands.append(("ZREM", _key("ranks", kind), key))
-        else:
-            commands.append(("ZADD", _key("ranks", kind), repr(row.rank), key))
-        if row is None:
-            commands.append(("DEL", _key(name)))
-            continue
-        expires = str(int(min(row.expires, _FOREVER) * 1000))
-        commands.append(("SET", _key(name), row.value, "PXAT", expires))
-        if kind == "session":
-            commands += [("PEXPIREAT", _key(part, key), expires) for part in ("events", "contents")]
-    return commands
+def _string(value: bytes) -> msgspec.Raw:
+    """Redis reads msgpack's strings, whatever their bytes, but not its binary type."""
+    return msgspec.Raw(b"\xdb" + len(value).to_bytes(4) + value)
+
+
+def _row(name: str, row: Row | None) -> tuple[object, ...]:
+    if row is None:
+        return (name,)
+    # Numbers go as text, since Lua would round them.
+    expires = row.expires < _FOREVER and str(max(math.ceil(row.expires * 1000), 1))
+    return name, _string(row.value), expires, row.rank is not None and repr(row.rank)
+
+
+def _failure(error: Exception, *, uncertain: bool = False) -> StoreError:
+    cause = str(error).rstrip(".") or type(error).__name__
+    return StoreError(f"The Redis store failed: {cause}.", uncertain=uncertain)
+
+
+def _cautions(server: Mapping[str, Any]) -> list[str]:
+    cautions = []
+    if server.get("maxmemory") and server.get("maxmemory_policy") != "noeviction":
+        cautions.append("When it is full, this Redis forgets spend. Set its maxmemory-policy to noeviction.")
+    if server.get("aof_enabled") == 0:
+        cautions.append("If it crashes, this Redis forgets spend. Set its appendonly to yes, appendfsync to always.")
+    return cautions
 
 
 class RedisStore(Store):
     def __init__(self, client: Redis) -> None:
         super().__init__()
         self._client: Any = client
-        self._script = client.register_script(_COMMIT)
+        # These load themselves again when a restarted server answers NOSCRIPT.
+        self._commit_script = client.register_script(COMMIT)
+        self._confirm_script = client.register_script(CONFIRM)
+        self._unlist_script = client.register_script(UNLIST)
         self._seen: Cache[str, bytes] = Cache(8 << 20)
+        self._writer = secrets.token_hex(8)
+        self._epoch = 0
+        self._in_doubt = False
+        """Whether a commit that got no reply may yet land."""
         self._skew = 0.0
-        self._cursors: dict[str, int] = {}
         # Leases and windows go by the server's clock, which all replicas share.
         self.clock = lambda: time.time() + self._skew
 
     @classmethod
     async def connect(cls, url: str) -> Self:
-        place = urlsplit(url).netloc.rpartition("@")[2] or urlsplit(url).path
         try:
+            place = urlsplit(url).netloc.rpartition("@")[2] or urlsplit(url).path
             # A commit whose reply was lost must not be sent again blindly, so the client retries nothing.
             client = Redis.from_url(
                 url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
                 socket_timeout=_SECONDS,
                 socket_connect_timeout=_SECONDS,
                 retry=Retry(NoBackoff(), 0),
+                # Past its default of 100 the pool fails at once, and operators' reads could crowd out a commit.
+                max_connections=10_000,
             )
-        except ValueError:
+            client.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # Judges the URL's options.
+        except (ValueError, TypeError, RedisError):
             raise SetupError("The store's URL can't be read. Write it like redis://host:6379/0.") from None
         store = cls(client)
         try:
-            async with store._guard():
-                await client.set(_key("format"), FORMAT, nx=True)
-                version = int(await client.get(_key("format")) or FORMAT)
-                await store._set_clock()
-                await store._script(args=[msgspec.msgpack.encode([[], []])])
-        except StoreError as error:
+            await store._open(place)
+        except SetupError:
             await store.close()
-            raise SetupError(f"{error.message} Check that Redis 7 or later, or Valkey, runs at {place}.") from None
-        if version > FORMAT:
-            await store.close()
-            raise SetupError(f"The store at {place} has format {version}, and this release reads {FORMAT}. Upgrade.")
+            raise
         return store
+
+    async def _open(self, place: str) -> None:
+        try:
+            try:
+                server = await self._client.info()
+            except ResponseError as error:
+                server = {}
+                self.cautions.append(f"Can't tell whether this Redis may forget spend: {error}")
+            if server.get("cluster_enabled"):
+                raise SetupError(f"{place} is a cluster, and the books need a single primary. Name one with --store.")
+            # Read first, so that a full server can still be looked at.
+            if (version := await self._client.get(_key("format"))) is None:
+                version = await self._client.set(_key("format"), FORMAT, nx=True, get=True) or b"%d" % FORMAT
+            if not version.isdigit() or int(version) > FORMAT:
+                found = version[:20].decode(errors="replace")
+                raise SetupError(
+                    f"The store at {place} has format {found}, and this release reads {FORMAT}. Upgrade checkrein."
+                )
+            await self._set_clock()
+            await self._send({}, Writes())
+        except (RedisError, OSError) as error:
+            advice = f"Check that Redis 7 or later, or Valkey, runs at {place}."
+            raise SetupError(f"{_failure(error).message} {advice}") from None
+        self.cautions += _cautions(server)
 
     @asynccontextmanager
     async def _guard(self) -> AsyncIterator[None]:
         try:
             yield
-        except (RedisError, OSError) as error:
-            cause = str(error).rstrip(".") or type(error).__name__
-            refused = isinstance(error, ResponseError) or "connecting to" in cause
-            raise StoreError(f"The Redis store failed: {cause}.", uncertain=not refused) from None
+        except (RedisError, OSError, StoreError) as error:
+            # After a failover the pool's connections lead to a replica, or nowhere. New ones find the primary.
+            try:
+                await self._client.connection_pool.disconnect(inuse_connections=False)
+            finally:
+                raise error if isinstance(error, StoreError) else _failure(error) from None
 
     async def _set_clock(self) -> None:
+        asked = time.time()
         seconds, micros = await self._client.time()
-        self._skew = seconds + micros / 1e6 - time.time()
+        server = seconds + micros / 1e6
+        # The server read its clock at some time during the trip, so a slow trip says little and changes nothing.
+        self._skew = min(max(self._skew, server - time.time()), server - asked)
+
+    async def _send(self, reads: Mapping[str, bytes], writes: Writes, *, insist: bool = False) -> Any:
+        parts = (
+            [(name, hashlib.sha1(value).hexdigest() if value else "") for name, value in reads.items()],
+            [_row(name, row) for name, row in writes.rows.items()],
+            [(session, _string(event)) for session, _, event in writes.events],
+            [(session, digest, _string(content)) for session, digest, content in writes.contents],
+        )
+        packed = msgspec.msgpack.encode((self._writer, self._epoch, insist, *parts))
+        if not any(parts[1:]):
+            return await self._confirm_script(args=[packed])
+        try:
+            return await self._commit_script(args=[packed])
+        except ResponseError:
+            raise
+        except (RedisError, OSError) as error:
+            self._epoch, self._in_doubt = self._epoch + 1, True
+            raise _failure(error, uncertain=True) from None
 
     async def _commit(self, batch: Sequence[Job]) -> None:
         fresh: dict[str, bytes] = {}
@@ -131,15 +172,20 @@ class RedisStore(Store):
 
         def read(name: str) -> bytes:
             # What was never seen is taken to be absent, as it mostly is. The script says if it isn't.
-            used[name] = known(name) or b""
+            if name not in used:
+                used[name] = known(name) or b""
             return used[name]
 
         def want(names: list[str]) -> None:
             if missing := [name for name in names if known(name) is None]:
                 raise Unread(missing)
 
-        deadline, conflicts = time.monotonic() + _SECONDS, 0
         async with self._guard():
+            if self._in_doubt:
+                # An empty commit of the new epoch decides the old one's fate, and risks nothing while Redis is down.
+                await self._send({}, Writes())
+                self._in_doubt = False
+            deadline, races = time.monotonic() + _SECONDS, 0
             while time.monotonic() < deadline:
                 used.clear()
                 try:
@@ -148,17 +194,16 @@ class RedisStore(Store):
                     values = await self._client.mget([_key(name) for name in unread.names])
                     fresh.update((name, value or b"") for name, value in zip(unread.names, values, strict=True))
                     continue
-                reads = [(_key(name), value and hashlib.sha1(value).hexdigest()) for name, value in used.items()]
-                stale = await self._script(args=[_pack(reads, _commands(writes))])
-                if not stale:
+                stale = await self._send(used, writes, insist=races >= _RACES_BEFORE_INSISTING)
+                if stale == 0:
+                    await asyncio.sleep(0.003)
+                elif stale:
+                    names = list(used)
+                    races += any(names[index - 1] in fresh for index, _ in stale)
+                    fresh.update((names[index - 1], value) for index, value in stale)
+                else:
                     self._remember(fresh, writes)
                     return
-                names = list(used)
-                lost_race = any(names[index - 1] in fresh for index, _ in stale)
-                fresh.update((names[index - 1], value) for index, value in stale)
-                conflicts += lost_race
-                if conflicts > 2:
-                    await asyncio.sleep(random.uniform(0, 0.002 * min(conflicts, 10)))
         raise StoreError("The Redis store is too contended to commit.")
 
     def _remember(self, fresh: dict[str, bytes], writes: Writes) -> None:
@@ -171,21 +216,24 @@ class RedisStore(Store):
 
     async def ranked(self, kind: type[R], below: tuple[float, str] | None, limit: int) -> list[tuple[float, str, R]]:
         found: list[tuple[float, str, R]] = []
-        top, skip = repr(below[0]) if below else "+inf", 0
+        size = limit + 1
         async with self._guard():
-            while len(found) < limit:
-                page = await self._client.zrevrangebyscore(_key("ranks", kind.kind), top, "-inf", skip, limit, True)
-                skip += len(page)
+            while True:
+                # Each slice starts from a place, not an offset, which others' writes would shift.
+                top = repr(below[0]) if below else "+inf"
+                page = await self._client.zrevrangebyscore(_key("ranks", kind.kind), top, "-inf", 0, size, True)
                 places = [(rank, key.decode()) for key, rank in page if not below or (rank, key.decode()) < below]
                 values = await self._client.mget([_key(kind.kind, key) for _, key in places]) if places else []
-                found += [(*place, decode(kind, raw)) for place, raw in zip(places, values, strict=True) if raw]
-                if len(page) < limit:
-                    break
-        return found[:limit]
+                present = [(place, raw) for place, raw in zip(places, values, strict=True) if raw]
+                found += [(*place, decode(kind, raw)) for place, raw in present[: limit - len(found)]]
+                if len(found) == limit or len(page) < size:
+                    return found
+                # The rest had expired, or shared the rank of `below`.
+                below, size = places[-1] if places else below, max(2 * (size - len(places)), _SLICE)
 
     async def events(self, session: str, after: int, limit: int) -> list[bytes]:
         async with self._guard():
-            return list(await self._client.lrange(_key("events", session), after, after + limit - 1))
+            return list(await self._client.lrange(_key("events", session), after, after + limit - 1)) if limit else []
 
     async def contents(self, session: str, digests: Sequence[str]) -> dict[str, bytes]:
         async with self._guard():
@@ -193,31 +241,12 @@ class RedisStore(Store):
         return {digest: value for digest, value in zip(digests, values, strict=True) if value is not None}
 
     async def sweep(self) -> None:
-        """Records expire by themselves. This takes their keys out of the listings, a slice at a time."""
+        """Records expire by themselves. This takes them out of the listings, a slice at a time."""
         async with self._guard():
             await self._set_clock()
-            for kind in ("session", "account"):
-                index = _key("ranks", kind)
-                self._cursors[kind], page = await self._client.zscan(index, self._cursors.get(kind, 0), count=200)
-                if page:
-                    await self._client.eval(_UNLIST, 0, index, _key(kind, ""), *(key for key, _ in page))
+            while await self._unlist_script(args=[_SLICE]) == _SLICE:
+                continue
 
     async def close(self) -> None:
         await super().close()
         await self._client.aclose()
-
-
-_UNLIST = """
-for at = 3, #ARGV do
-  if redis.call('EXISTS', ARGV[2] .. ARGV[at]) == 0 then redis.call('ZREM', ARGV[1], ARGV[at]) end
-end
-"""
-
-
-def _pack(reads: Sequence[tuple[str, str | bytes]], commands: Sequence[tuple[str | bytes, ...]]) -> bytes:
-    """Redis reads only msgpack's strings, not its binary type. Every value here is JSON, so it is valid UTF-8."""
-
-    def texts(parts: Sequence[str | bytes]) -> list[str]:
-        return [part if isinstance(part, str) else part.decode() for part in parts]
-
-    return msgspec.msgpack.encode([list(map(texts, reads)), list(map(texts, commands))])

@@ -6,6 +6,7 @@ lock, runs in a thread.
 
 import asyncio
 import json
+import logging
 import os
 import sqlite3
 import time
@@ -15,12 +16,15 @@ from pathlib import Path
 from typing import Any
 
 from checkrein.errors import SetupError, StoreError
+from checkrein.logs import log
 from checkrein.store.base import FORMAT, Job, R, Store, T, Writes, decode
 
 _APPLICATION_ID = 0x636B726E
 _LOCK_SECONDS = 5.0
 _SWEEP_ROWS = 200
 _LARGE_WRITE = 1 << 18
+_LOG_BYTES = 8 << 20
+_COMMITS_BETWEEN_LOOKS = 16
 
 # The statements that take a store from each format to the next.
 _MIGRATIONS: list[list[str]] = [
@@ -61,8 +65,13 @@ class SqliteStore(Store):
             if not path.exists():
                 os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
             self._writer = self._connect()
-            _patiently(self._migrate)
+            try:
+                _patiently(self._migrate)
+            except (sqlite3.Error, SetupError):
+                self._writer.close()
+                raise
             self._reader = self._connect()
+            self._log_file = f"{path.resolve()}-wal"
         except (OSError, sqlite3.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise SetupError(f"Can't use the store at {path}: {cause}. Name a writable one with --store.") from None
@@ -70,16 +79,22 @@ class SqliteStore(Store):
         self._reading = ThreadPoolExecutor(1, "sqlite-reader")
         self._durable: bool | None = None
         self._lock = asyncio.Lock()
+        self._commits = 0
+        self._checkpoint_is_due = self._checkpoint_fails = False
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
 
     def _migrate(self) -> None:
         execute = self._writer.execute
-        (owner,), (tables,) = execute("PRAGMA application_id").fetchone(), execute("PRAGMA schema_version").fetchone()
-        if tables and owner != _APPLICATION_ID and execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+        # One statement, so that another process's first start is seen whole or not at all.
+        owner, tables = execute("SELECT * FROM pragma_application_id, (SELECT count(*) FROM sqlite_master)").fetchone()
+        if (owner or tables) and owner != _APPLICATION_ID:
             raise SetupError(f"{self._path} is another program's database. Name a different file with --store.")
         execute("PRAGMA journal_mode = WAL")
+        # See `_checkpoint`. The log is cut back to its limit whenever it starts over, so a longer file is a full log.
+        execute("PRAGMA wal_autocheckpoint = 0")
+        execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
         # Expired pins and contents are overwritten where that costs no extra write.
         execute("PRAGMA secure_delete = FAST")
         execute("BEGIN IMMEDIATE")
@@ -106,38 +121,74 @@ class SqliteStore(Store):
 
     async def _commit(self, batch: Sequence[Job]) -> None:
         durable = any(job.durable for job in batch)
-        in_thread = asyncio.get_running_loop().run_in_executor
         async with self._lock:
             try:
-                try:
-                    self._begin(durable)
-                except sqlite3.OperationalError as error:
-                    if not _is_busy(error):
-                        raise
-                    await in_thread(self._writing, _patiently, lambda: self._begin(durable))
+                await self._open_transaction(durable)
                 writes = self._run(batch, self._read)
+                if not self._writer.in_transaction:
+                    # SQLite may roll back when a read fails. Each write would then be committed by itself.
+                    raise sqlite3.OperationalError("a read failed, and the transaction was rolled back")
                 if sum(len(content) for _, _, content in writes.contents) > _LARGE_WRITE:
-                    await in_thread(self._writing, self._write, writes)
+                    await self._in_thread(lambda: self._write(writes))
                 else:
                     self._write(writes)
                 if durable:
-                    await in_thread(self._writing, self._writer.commit)
+                    await self._in_thread(self._writer.commit)
                 else:
                     self._writer.commit()
             except sqlite3.Error as error:
+                # On a full disk, a log that starts over has room.
+                self._checkpoint_is_due |= not _is_busy(error)
                 raise self._failure(error) from None
             finally:
                 if self._writer.in_transaction:
                     self._writer.rollback()
 
+    def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._writing, work)
+
+    async def _open_transaction(self, durable: bool) -> None:
+        self._commits += 1
+        if self._checkpoint_is_due or (self._commits % _COMMITS_BETWEEN_LOOKS == 0 and self._log_is_full()):
+            await self._checkpoint()
+        try:
+            self._begin(durable)
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error):
+                raise
+            await self._in_thread(lambda: _patiently(lambda: self._begin(durable)))
+
     def _begin(self, durable: bool) -> None:
         if durable is not self._durable:
-            # Either kind of commit survives the death of the process. A durable one survives that of the machine, and
-            # is the only one to run a checkpoint, since it is made in a thread.
+            # Either kind of commit survives the death of the process. A durable one survives that of the machine.
             self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._writer.execute(f"PRAGMA wal_autocheckpoint = {2000 if durable else 20_000}")
             self._durable = durable
         self._writer.execute("BEGIN IMMEDIATE")
+
+    def _log_is_full(self) -> bool:
+        try:
+            return os.stat(self._log_file).st_size > _LOG_BYTES
+        except OSError as error:
+            raise sqlite3.OperationalError(f"{self._log_file}: {error.strerror}") from None
+
+    async def _checkpoint(self) -> None:
+        """Copies the log into the database, on one connection, while the other keeps every writer out.
+
+        SQLite's automatic checkpoint lets other processes write meanwhile. Then it never catches up, and the log grows
+        without end; and before SQLite 3.51.3 that race can corrupt the file (the "WAL-reset bug").
+        """
+        await self._in_thread(lambda: _patiently(lambda: self._begin(False)))
+        self._checkpoint_is_due = False
+        try:
+            await self._query("PRAGMA wal_checkpoint(PASSIVE)")
+            self._checkpoint_fails = False
+        except StoreError as error:
+            # Nothing is lost, and commits go on for as long as the log can grow.
+            if not self._checkpoint_fails:
+                log(logging.WARNING, "checkpoint_failed", cause=error.message)
+            self._checkpoint_fails = True
+        finally:
+            self._writer.rollback()
 
     def _write(self, writes: Writes) -> None:
         many = self._writer.executemany
@@ -188,14 +239,18 @@ class SqliteStore(Store):
     async def sweep(self) -> None:
         now = self.clock()
         while await self._query("SELECT 1 FROM records WHERE expires <= ? LIMIT 1", now):
-            async with self._lock:
-                try:
-                    await asyncio.get_running_loop().run_in_executor(self._writing, self._drop_expired, now)
-                except sqlite3.Error as error:
-                    raise self._failure(error) from None
+            # If this is cancelled, the slice must keep the lock for as long as its thread has the connection.
+            await asyncio.shield(self._sweep_slice(now))
+
+    async def _sweep_slice(self, now: float) -> None:
+        async with self._lock:
+            try:
+                await self._open_transaction(False)
+                await self._in_thread(lambda: self._drop_expired(now))
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
 
     def _drop_expired(self, now: float) -> None:
-        _patiently(lambda: self._begin(False))
         with self._writer as writer:
             names = writer.execute("SELECT name FROM records WHERE expires <= ? LIMIT ?", (now, _SWEEP_ROWS)).fetchall()
             writer.executemany("DELETE FROM records WHERE name = ?", names)
@@ -205,7 +260,8 @@ class SqliteStore(Store):
 
     async def close(self) -> None:
         await super().close()
-        self._reading.shutdown()
-        self._writing.shutdown()
-        self._reader.close()
-        self._writer.close()
+        async with self._lock:
+            self._reading.shutdown()
+            self._writing.shutdown()
+            self._reader.close()
+            self._writer.close()

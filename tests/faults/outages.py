@@ -1,0 +1,67 @@
+"""Real faults of a proxy's process and of its store. Each lasts for a `with` block."""
+
+import contextlib
+import resource
+import signal
+import sqlite3
+
+import pytest
+import redis
+
+needs_prlimit = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
+
+
+@contextlib.contextmanager
+def killed(proxy):
+    proxy.kill()
+    yield
+    proxy.restart(kill=True)
+
+
+@contextlib.contextmanager
+def frozen(server):
+    """A proxy, or Redis. What is sent to it meanwhile is acted on afterwards, though its sender may have given up."""
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def locked(path):
+    with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextlib.contextmanager
+def files_cannot_grow(*proxies):
+    """No file can be written past the little that their logs need."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for proxy in proxies:
+        resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (len(proxy.log) + 8_192, before[1]))
+    try:
+        yield
+    finally:
+        for proxy in proxies:
+            resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, before)
+
+
+@contextlib.contextmanager
+def redis_full(server):
+    with redis.Redis.from_url(server.url) as client:
+        client.config_set("maxmemory", 1)
+        try:
+            yield
+        finally:
+            client.config_set("maxmemory", 0)
+
+
+@contextlib.contextmanager
+def redis_killed(server):
+    server.kill()
+    try:
+        yield
+    finally:
+        server.start()

@@ -1,0 +1,81 @@
+"""Small transactions for the tests of the stores."""
+
+import asyncio
+import math
+from typing import ClassVar
+
+from checkrein import Limit
+from checkrein.store import ledger
+from checkrein.store.base import Record, decode
+from checkrein.store.journal import AnyEvent, UsageEvent, save_session
+from checkrein.store.records import DAY, Charge, Session
+
+
+class Tally(Record):
+    kind: ClassVar[str] = "tally"
+
+    count: int = 0
+    text: str = ""
+
+
+def put(key, count=0, *, text="", expires=math.inf, rank=None):
+    return lambda transaction: transaction.put(key, Tally(count, text), expires, rank)
+
+
+def add_one(key):
+    def work(transaction):
+        count = (transaction.get(Tally, key) or Tally()).count + 1
+        transaction.put(key, Tally(count), math.inf)
+        return count
+
+    return work
+
+
+async def read(store, key, kind=Tally):
+    return await store.transact(lambda transaction: transaction.get(kind, key))
+
+
+def session_in(transaction, name, retention=DAY):
+    return transaction.get(Session, name) or Session(name, transaction.now, transaction.now, retention)
+
+
+def claim(unit, amount, scope="session", window=None, subject=""):
+    return ledger.Claim(Limit(unit, amount, scope, window), "budget", subject)
+
+
+def reserve(call, claims=(), *, session="run", seconds=60, retention=DAY):
+    """A call of 100 tokens of input and at most 300 of output."""
+    demand = ledger.Demand(Charge(input=100, calls=1, estimated=1), 300)
+
+    def work(transaction):
+        books = ledger.Books(transaction, session_in(transaction, session, retention), claims)
+        decision = books.decide(demand)
+        if decision.stop is None and decision.wait is None:
+            books.reserve(call, 1, "scripted", demand, decision.output, seconds)
+            save_session(transaction, books.session)
+        return decision
+
+    return work
+
+
+def usage(call, input=110, output=40):
+    return UsageEvent(call, "scripted", Charge(input=input, output=output, calls=1), "ok")
+
+
+def settle(call, **charge):
+    return lambda transaction: ledger.settle(transaction, usage(call, **charge))
+
+
+async def account(store, scope="global", window=None, subject=""):
+    return await store.transact(lambda transaction: ledger.open_account(transaction, scope, subject, window)[1])
+
+
+async def journal(store, session="run"):
+    return [decode(AnyEvent, raw) for raw in await store.events(session, 0, 10_000)]
+
+
+async def eventually(condition):
+    async with asyncio.timeout(20):
+        while not (result := await condition()):
+            await asyncio.sleep(0.02)
+    return result
