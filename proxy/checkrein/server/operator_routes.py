@@ -18,7 +18,6 @@ from checkrein.logs import log
 from checkrein.operations import MOST_PER_PAGE, Filters, Grant, Operations, Report
 from checkrein.server.bodies import read_body
 from checkrein.store.base import encode
-from checkrein.store.records import Session
 
 ROOTS = ("metrics", "healthz", "readyz", "admin", "ui")
 
@@ -89,7 +88,7 @@ class OperatorRoutes:
     async def _readiness(self, draining: bool) -> web.Response:
         if draining:
             raise ProxyError(503, "shutting_down", "The proxy is shutting down.")
-        await self._engine.keeper.transact(lambda transaction: transaction.get(Session, ""))
+        await self._engine.keeper.check()
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
