@@ -232,7 +232,7 @@ class Settings(Section):
     store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
     """`sqlite:///path`, `redis://…` or `memory`. Default: SQLite in the state folder."""
     lease: Duration = Field(default=15, ge=0.5)
-    """How long after a process dies its reservations come free."""
+    """How long a reservation lasts unless it is renewed. Those of a dead process come free within twice this."""
     shutdown_grace: Duration = 25
     """How long calls in flight get to finish after SIGTERM."""
     keys: Annotated[list[KeySettings], _or_empty([])] = []
