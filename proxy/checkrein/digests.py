@@ -28,6 +28,7 @@ _VOLATILE = re.compile(
     | \b(?:call|toolu|fc|req)_(?=[\w-]{0,40}?[\dA-Z])[\w-]+                      # the id of a call
     | (?i:\b(?:request|trace|correlation)[_\ -]?id)\W{1,6}[\w-]+
     | ^(?:Call\ id|Chunk\ ID):\ \S+
+    | "chunk_id":"\w{1,16}"(?=,"wall_time)                                       # Codex's; a search hit's is news
     """,
     re.VERBOSE | re.MULTILINE,
 )

@@ -3,6 +3,7 @@
 import pytest
 
 from checkrein.clients import ClientTable
+from checkrein.digests import outcome_digest
 from checkrein.view.actions import tool_call
 from checkrein.view.failures import flagged_failure
 from checkrein.view.segments import segments
@@ -65,3 +66,12 @@ def test_failures_are_known_by_the_agents_own_wording(text, failed):
 def test_reading_and_waiting_are_told_from_other_actions(tool, arguments, reads, waits):
     call = tool_call(Action("1", tool, arguments), TABLE)
     assert (call.reads_file, call.waits) == (reads, waits)
+
+
+def test_the_chunk_id_that_codex_draws_for_each_command_is_no_change_of_result():
+    def outcome(text):
+        return outcome_digest(text, "call_1")
+
+    command = SCRIPT + '{"chunk_id":"%s","wall_time_seconds":%s,"exit_code":0,"output":"again"}'
+    assert outcome(command % ("9f3b21", "0.000022")) == outcome(command % ("0c77ae", "8.6e-6"))
+    assert outcome('{"chunk_id":"9f3b21","score":1}') != outcome('{"chunk_id":"0c77ae","score":1}')
