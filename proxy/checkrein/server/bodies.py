@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from checkrein.errors import ProxyError, bad_request
 
@@ -17,7 +18,9 @@ else:
 
 MAX_BYTES = 64 << 20
 
-_MOST_FRAMES = 1_000
+_MOST_FRAMES = 10_000
+# A decompressor copies all that follows its frame, so it is never given much at once.
+_SLICE = 1 << 16
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
     "x-gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
@@ -47,7 +50,7 @@ async def read_body(request: web.BaseRequest, patience: float, limit: int = MAX_
             async with asyncio.timeout(patience):
                 chunks.append(await content.readany())
             size += len(chunks[-1])
-    except (TimeoutError, web.RequestPayloadError) as error:
+    except (TimeoutError, ConnectionError, HttpProcessingError, web.RequestPayloadError) as error:
         raise bad_request(f"The body did not arrive whole ({type(error).__name__}).", "incomplete_body") from None
     if size > limit:
         raise _too_large(limit)
@@ -56,17 +59,19 @@ async def read_body(request: web.BaseRequest, patience: float, limit: int = MAX_
 
 
 def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
-    frames: list[bytes] = []
-    size = 0
-    while body:
+    parts: list[bytes] = []
+    size = at = frames = 0
+    while at < len(body):
         decompressor = _DECOMPRESSORS[encoding]()
-        try:
-            frames.append(decompressor.decompress(body, limit - size + 1))
-        except (zlib.error, zstd.ZstdError) as error:
-            raise bad_request(f"The body is not valid {encoding}: {error}.", "invalid_encoding") from None
-        if (size := size + len(frames[-1])) > limit:
-            raise _too_large(limit)
-        if not decompressor.eof or len(frames) > _MOST_FRAMES:
+        while at < len(body) and not decompressor.eof:
+            given = body[at : at + _SLICE]
+            try:
+                parts.append(decompressor.decompress(given, limit - size + 1))
+            except (zlib.error, zstd.ZstdError) as error:
+                raise bad_request(f"The body is not valid {encoding}: {error}.", "invalid_encoding") from None
+            if (size := size + len(parts[-1])) > limit:
+                raise _too_large(limit)
+            at += len(given) - len(decompressor.unused_data)
+        if not decompressor.eof or (frames := frames + 1) > _MOST_FRAMES:
             raise bad_request(f"The {encoding} body is cut off, or in too many frames.", "invalid_encoding")
-        body = decompressor.unused_data
-    return b"".join(frames)
+    return b"".join(parts)

@@ -10,6 +10,7 @@ from checkrein.upstream.interface import Headers
 from checkrein.wire import sse
 from checkrein.wire.api import Api
 from checkrein.wire.rawjson import Json, dumps, loads_object
+from checkrein.wire.views import Reading
 
 KEEP_ALIVE_SECONDS = 10.0
 
@@ -35,6 +36,12 @@ class Outlet(Protocol):
 
 def _parsed(events: Sequence[bytes]) -> list[Json]:
     return [data for event in events if (data := loads_object(sse.event_data(event)))]
+
+
+def _is_failure(event: bytes) -> bool:
+    if b"error" not in event:
+        return False
+    return sse.is_error_event(event) or bool((loads_object(sse.event_data(event)) or {}).get("error"))
 
 
 class Downstream:
@@ -95,10 +102,20 @@ class Downstream:
 
     async def release(self, headers: Headers, held: Sequence[bytes], *, continues: bool) -> None:
         """Ends a stream with a provider's held events. `continues` if they follow those of a withdrawn reply."""
-        if continues:
-            await self._end_stream(headers, self.api.encode(self.api.continuation(_parsed(self.sent), _parsed(held))))
+        if not continues:
+            rest = b"".join(held)
+        elif failure := next(filter(_is_failure, held), None):
+            rest = failure if failure.endswith(b"\n\n") else failure + b"\n\n"
         else:
-            await self._end_stream(headers, b"".join(held))
+            rest = self.api.encode(self.api.continuation(_parsed(self.sent), _parsed(held)))
+        await self._end_stream(headers, rest)
+
+    def already_sent(self) -> Reading:
+        """What the client has of a withdrawn reply."""
+        reader = self.api.reader()
+        for event in _parsed(self.sent):
+            reader.take(event)
+        return reader.reading()
 
     async def own_reply(self, body: Json, *, stream: bool, usage: bool) -> None:
         if not (stream or self.started):

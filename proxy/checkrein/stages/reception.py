@@ -59,11 +59,15 @@ class Reception:
         self.first_output: float | None = None
         self._api = api
         self._answer = answer
+        self._asked_for_stream = stream
         self._hide_usage = hide_usage
         self._reader = api.reader() if self.streamed else None
         self._reading = answer.reading if isinstance(answer, Recorded) else None
         self._hold = Hold.NOTHING
         self._holding = self._over = False
+        self._deadline = 0.0
+        self._shown = False
+        """Whether the client has any of the reply itself. Comments and pings are no beginning to carry on from."""
 
     @property
     def reading(self) -> Reading:
@@ -84,7 +88,8 @@ class Reception:
         """With no downstream, the reply is for the proxy itself."""
         try:
             if self.streamed:
-                await self._take_stream(downstream, hold)
+                # A stream that nobody asked for is judged whole, like the reply that it stands for.
+                await self._take_stream(downstream if self._asked_for_stream else None, hold)
             else:
                 await self._take_whole()
         except ProxyError as error:
@@ -111,8 +116,8 @@ class Reception:
             passing = self._sort(splitter.feed(chunk))
             if passing and downstream:
                 waiting = 0
-                if hold is Hold.ACTIONS:
-                    downstream.sent += [event for event in passing if not event.startswith(b":")]
+                if hold is Hold.ACTIONS and self._shown:
+                    downstream.sent += passing
                 await downstream.write(self.headers, b"".join(passing))
             elif (waiting := waiting + len(chunk)) > MAX_HELD_BYTES:
                 raise _too_large()
@@ -123,8 +128,12 @@ class Reception:
             raise ProxyError(502, "upstream_broke", "The upstream's stream ended before its reply did.", retry=True)
 
     async def _linger(self) -> bytes:
+        now = time.monotonic()
+        self._deadline = self._deadline or now + _LINGER_SECONDS
+        if now >= self._deadline:
+            return b""
         try:
-            async with asyncio.timeout(_LINGER_SECONDS):
+            async with asyncio.timeout(self._deadline - now):
                 return await self._answer.read()
         except TimeoutError:
             return b""
@@ -137,6 +146,7 @@ class Reception:
             part = self._classify(event)
             if self.first_output is None and part in (Part.TEXT, Part.ACTION):
                 self.first_output = time.monotonic()
+                self._shown = part is Part.TEXT and not self._holding
             if part is not Part.TEXT:
                 if part is Part.USAGE and self._hide_usage:
                     continue

@@ -140,7 +140,8 @@ async def end_run(passage: Passage, stop: Stopped) -> None:
 
 async def _write(passage: Passage, stop: Stopped, form: Form, last_word: str | None) -> Json:
     # Text that has streamed out already needn't be said again.
-    kept = "" if passage.downstream.sent and form.is_plain else passage.cut_text
+    shown = passage.downstream.already_sent().text.strip() if form.is_plain else ""
+    kept = passage.cut_text.removeprefix(shown).strip()
     message = last_word or "\n\n".join(filter(None, (kept, _final_message(passage, stop))))
     text, action = form.shape(message)
     # Some clients crash on a reply with no usage. None of this is booked.

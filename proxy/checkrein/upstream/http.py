@@ -1,5 +1,6 @@
 """A provider that speaks the client's API itself."""
 
+import asyncio
 import urllib.request
 from collections.abc import Collection
 
@@ -32,7 +33,19 @@ _NOT_RELAYED = HOP_HEADERS | {"alt-svc", "strict-transport-security"}
 _CONNECT_SECONDS = 15
 # Below the five seconds after which uvicorn and Node close an idle connection: a call can't be sent twice.
 _IDLE_SECONDS = 4
+_FITS_A_SOCKET = 1 << 16
 _REDACTED = b"[redacted]"
+
+
+def proxy_for(url: URL) -> str | None:
+    """The proxy that the environment names. aiohttp's `trust_env` would also add credentials from ~/.netrc."""
+    if is_loopback(url.host or "") or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme)
+    if not proxy and not proxies.get("all", "").startswith("socks"):
+        proxy = proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 class HttpUpstream:
@@ -46,9 +59,7 @@ class HttpUpstream:
         self._secret = (api_key or base.password or "").encode()
         self._own_secrets = own_secrets
         self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=timeout)
-        host = base.host or ""
-        direct = is_loopback(host) or urllib.request.proxy_bypass(host)
-        self._proxy = None if direct else urllib.request.getproxies().get(base.scheme)
+        self._proxy = proxy_for(base)
         self._client: aiohttp.ClientSession | None = None
 
     def _session(self) -> aiohttp.ClientSession:
@@ -80,7 +91,7 @@ class HttpUpstream:
         query = "&".join(filter(None, (outgoing.query, self._query)))
         url = URL(f"{self._base}{outgoing.path}{'?' if query else ''}{query}", encoded=True)
         try:
-            response = await self._session().request(
+            request = self._session().request(
                 outgoing.method,
                 url,
                 data=outgoing.body or None,
@@ -88,10 +99,16 @@ class HttpUpstream:
                 allow_redirects=False,
                 proxy=self._proxy,
             )
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            cause = getattr(error, "strerror", None) or "no answer"
-            message = f"Can't connect to the upstream {self._name}: {cause}. Check its `url`."
-            raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
+            if len(outgoing.body) < _FITS_A_SOCKET:
+                response = await request
+            else:
+                # aiohttp's clock starts once the body is out, which is never if the provider has stopped reading.
+                async with asyncio.timeout(self._timeout.sock_read):
+                    response = await request
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            message = f"Can't connect to the upstream {self._name}: {_cause(error)}."
+            advice = "Check its `url`, and the proxy that the environment names." if self._proxy else "Check its `url`."
+            raise ProxyError(502, "upstream_unreachable", f"{message} {advice}", retry=True) from None
         except (aiohttp.ClientError, OSError) as error:
             raise _failure(self._name, error) from None
         return _HttpAnswer(self._name, response, self._secret)
@@ -99,6 +116,14 @@ class HttpUpstream:
     async def close(self) -> None:
         if self._client is not None:
             await self._client.close()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy on the way answered {error.status}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
+    return getattr(error, "strerror", None) or "no answer"
 
 
 def _failure(name: str, error: Exception) -> ProxyError:
@@ -120,7 +145,11 @@ class _HttpAnswer:
         self.headers: Headers = [
             (name, value)
             for name, value in response.headers.items()
-            if name.lower() not in _NOT_RELAYED and shown not in value and not (secret and name.lower() == "set-cookie")
+            if (lowered := name.lower()) not in _NOT_RELAYED
+            and shown not in value
+            and not (secret and lowered == "set-cookie")
+            # aiohttp reads control characters, but refuses to write them.
+            and (value.isprintable() or value.replace("\t", "").isprintable())
         ]
 
     async def read(self) -> bytes:

@@ -7,8 +7,14 @@ from typing import Any, Literal
 
 from checkrein.errors import ProxyError, bad_request
 from checkrein.wire import sse
+from checkrein.wire.nesting import is_longer
 from checkrein.wire.rawjson import Json, as_count, dumps, elements, join_elements, loads
 from checkrein.wire.views import Offered, Options, Piece, Reading, Usage, Written
+
+MAX_MESSAGES = 100_000
+
+# Some clients say "no limit" with the largest integer that they have.
+_NO_LIMIT = 2**31 - 1
 
 
 class Fields(dict[str, bytes]):
@@ -28,6 +34,8 @@ class Fields(dict[str, bytes]):
         value = self.value(name)
         if value is None or value == -1:  # Local servers take -1 for "no limit".
             return None
+        if isinstance(value, int) and value > _NO_LIMIT:
+            return _NO_LIMIT
         if (count := as_count(value)) is None:
             raise bad_request(f"`{name}` must be a whole number that is not negative.")
         return count
@@ -78,6 +86,8 @@ class Api(ABC):
     def items(self, fields: Fields) -> list[bytes]:
         if self.history_field not in fields:
             raise bad_request(f"`{self.history_field}` is missing.")
+        if is_longer(fields[self.history_field], MAX_MESSAGES):
+            raise bad_request(f"The request has more than {MAX_MESSAGES:,} messages.", "too_many_messages")
         return elements(fields[self.history_field], self.history_field)
 
     def put_items(self, fields: Fields, items: Sequence[bytes]) -> None:

@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions API."""
 
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -9,10 +10,21 @@ from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields, Part, StreamReader
 from checkrein.wire.content import read_content
 from checkrein.wire.openai_usage import merge_usage, openai_bill
-from checkrein.wire.rawjson import Json, as_object, as_objects, as_text, dumps, dumps_text, loads_exact
+from checkrein.wire.rawjson import (
+    Json,
+    as_name,
+    as_object,
+    as_objects,
+    as_text,
+    dumps,
+    dumps_text,
+    loads_exact,
+    loads_object,
+)
 from checkrein.wire.views import Action, Offered, Options, Piece, Reading, Usage, Written
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
+_UNKNOWN = re.compile(rb"(?i)un(known|recognized|supported)[ _](param|field|arg|request)|not permitted")
 
 
 def _arguments(value: Any) -> str:
@@ -62,12 +74,12 @@ class Chat(Api):
         return offered, len(offered) == len(tools)
 
     def options(self, fields: Fields) -> Options:
-        choice = fields.value("tool_choice")
+        choice = fields.value("tool_choice") or fields.value("function_call")
         forced = None
         if choice in ("required", "any") or as_object(as_object(choice).get("allowed_tools")).get("mode") == "required":
             forced = "*"
         elif isinstance(choice, dict):
-            forced = as_text(as_object(choice.get("function") or choice.get("custom")).get("name")) or None
+            forced = as_text(as_object(choice.get("function") or choice.get("custom") or choice).get("name")) or None
         wanted = as_object(fields.value("response_format"))
         structured = wanted.get("type") not in (None, "text")
         limits = [limit for name in _LIMITS if (limit := fields.count(name))]
@@ -77,7 +89,7 @@ class Chat(Api):
             forced_tool=forced,
             tools_off=choice == "none",
             format=as_text(as_object(wanted.get("json_schema")).get("name")) if structured else None,
-            tier=as_text(fields.value("service_tier")),
+            tier=as_name(fields.value("service_tier")),
         )
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
@@ -89,7 +101,9 @@ class Chat(Api):
     def refuses(self, error: bytes) -> Literal["usage_option", "limit_name"] | None:
         if b"stream_options" in error or b"include_usage" in error:
             return "usage_option"
-        return "limit_name" if b"max_completion_tokens" in error else None
+        # A complaint about the limit's size is no reason to try a name that the server may silently ignore.
+        is_unknown = b"max_tokens" in error and _UNKNOWN.search(error)
+        return "limit_name" if is_unknown or b"max_completion_tokens" in error else None
 
     def ask_for_usage(self, fields: Fields) -> bool:
         options = as_object(loads_exact(fields.get("stream_options", b"null")))
@@ -103,13 +117,13 @@ class Chat(Api):
         message = as_object(first.get("message"))
         rest = "".join(dumps_text(choice.get("message")) for choice in others)
         return Reading(
-            id=as_text(body.get("id")),
+            id=as_name(body.get("id")),
             text=read_content(message.get("content"))[0],
             actions=_actions(message),
             other_output=_reasoning(message) + rest,
             cut=any(choice.get("finish_reason") == "length" for choice in (first, *others)),
             bill=self.bill(as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage"))),
-            tier=as_text(body.get("service_tier")),
+            tier=as_name(body.get("service_tier")),
         )
 
     def bill(self, usage: Json) -> tuple[Usage, ...]:
@@ -181,9 +195,13 @@ class _Call:
         self.id = ""
         self.name = ""
         self.arguments: list[str] = []
+        self.named_again = False
+        """Whether its name has come again since its last arguments, which may have been the next call's opening."""
 
     def is_whole(self) -> bool:
-        return "".join(self.arguments[-3:]).rstrip().endswith("}")
+        if not "".join(self.arguments[-3:]).rstrip().endswith("}"):
+            return False
+        return loads_object("".join(self.arguments).encode(errors="replace")) is not None
 
 
 class _Reader(StreamReader):
@@ -195,6 +213,8 @@ class _Reader(StreamReader):
         self._by_index: dict[int, _Call] = {}
         self._usage: Json = {}
         self._cut = False
+        self._ended: dict[str, bool] = {}
+        """By the index of each choice."""
 
     def take(self, data: Json) -> Part:
         if not self._first and data.get("id"):
@@ -239,9 +259,12 @@ class _Reader(StreamReader):
                 else:
                     self._other.append(_arguments(as_object(call.get("function")).get("arguments")))
         if reason := choice.get("finish_reason"):
-            self.finished = True
+            self._ended["0" if main else str(choice["index"])] = True
+            self.finished = "0" in self._ended and all(self._ended.values())
             self._cut |= reason == "length"
             return Part.CLOSING
+        if not main and not self._ended.setdefault(str(choice["index"]), False):
+            self.finished = False
         return part
 
     def _take_call(self, delta: Json) -> None:
@@ -254,8 +277,11 @@ class _Reader(StreamReader):
         if call and call_id and call.id and call_id != call.id:
             known = next((known for known in self._calls if known.id == call_id), None)
             call = known or (None if name else call)
-        elif call and name and call.name and call.is_whole() and (arguments.startswith("{") or name != call.name):
-            call = None
+        elif call and call.name and (name or call.named_again):
+            if (arguments.startswith("{") or name not in ("", call.name)) and call.is_whole():
+                name, call = name or call.name, None
+            else:
+                call.named_again = not arguments
         if call is None:
             call = _Call()
             self._calls.append(call)
@@ -263,15 +289,16 @@ class _Reader(StreamReader):
             self._by_index[index] = call
         call.id = call.id or call_id
         call.name = call.name if name == call.name else call.name + name
-        call.arguments.append(arguments)
+        if arguments:
+            call.arguments.append(arguments)
 
     def reading(self) -> Reading:
         return Reading(
-            id=as_text(self._first.get("id")),
+            id=as_name(self._first.get("id")),
             text="".join(self._text),
             actions=tuple(Action(call.id, call.name, "".join(call.arguments)) for call in self._calls),
             other_output="".join(self._other),
             cut=self._cut,
             bill=openai_bill(self._usage),
-            tier=as_text(self._first.get("service_tier")),
+            tier=as_name(self._first.get("service_tier")),
         )

@@ -72,6 +72,14 @@ def write_content(holder: Json, field: str, text: str, part_type: str) -> None:
 
 def _share_out(text: str, old: Sequence[str]) -> list[str | None]:
     """Cuts the new text where the old one had its seams. A part whose seam is gone (None) joins the next."""
+    end, changed = len(text), len(old)
+    while changed > 1 and text.endswith("\n" + old[changed - 1], 1, end):
+        changed -= 1
+        end -= len(old[changed]) + 1
+    return [*_find_seams(text[:end], old[:changed]), *old[changed:]]
+
+
+def _find_seams(text: str, old: Sequence[str]) -> list[str | None]:
     lines = text.split("\n")
     heights = [part.count("\n") + 1 for part in old]
     shares: list[str | None] = []

@@ -8,10 +8,22 @@ from checkrein.wire import sse
 from checkrein.wire.api import Api, Fields, Part, StreamReader
 from checkrein.wire.content import read_content
 from checkrein.wire.openai_usage import merge_usage
-from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text, dumps, dumps_text, loads, loads_exact
+from checkrein.wire.rawjson import (
+    Json,
+    as_count,
+    as_name,
+    as_object,
+    as_objects,
+    as_text,
+    dumps,
+    dumps_text,
+    loads,
+    loads_exact,
+)
 from checkrein.wire.views import Action, Offered, Options, Piece, Reading, Usage, Written
 
 _LEAST_THINKING = 1_024
+_THINKING = ("thinking", "redacted_thinking")
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -38,7 +50,7 @@ def _usage(usage: Json) -> Usage:
         cache_write=as_count(usage.get("cache_creation_input_tokens")) or 0,
         output=as_count(usage.get("output_tokens")) or 0,
         long_cache_write=as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0,
-        model=as_text(usage.get("model")),
+        model=as_name(usage.get("model")),
     )
 
 
@@ -119,7 +131,7 @@ class Messages(Api):
     def read(self, body: Json) -> Reading:
         blocks = as_objects(body.get("content"))
         return Reading(
-            id=as_text(body.get("id")),
+            id=as_name(body.get("id")),
             text="\n".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text"),
             actions=tuple(_action(block) for block in blocks if block.get("type") == "tool_use"),
             other_output="".join(as_text(block.get("thinking")) for block in blocks),
@@ -175,13 +187,20 @@ class Messages(Api):
         stopped = [event.get("index") for event in sent if event.get("type") == "content_block_stop"]
         events: list[Json] = [{"type": "content_block_stop", "index": at} for at in started if at not in stopped]
         usage: Json = {}
+        places: dict[int | None, int] = {}
         for event in fresh:
-            if event.get("type") == "message_start":
+            kind, index = event.get("type"), as_count(event.get("index"))
+            if kind == "message_start":
                 merge_usage(usage, as_object(event.get("message")).get("usage"))
                 continue
-            if isinstance(event.get("index"), int):
-                event["index"] += len(started)
-            if event.get("type") == "message_delta":
+            # A thinking block's signature is bound to all that comes before it, so it can't follow the earlier text.
+            if kind == "content_block_start" and as_object(event.get("content_block")).get("type") not in _THINKING:
+                places[index] = len(started) + len(places)
+            if index in places:
+                event["index"] = places[index]
+            elif index is not None:
+                continue
+            if kind == "message_delta":
                 merge_usage(usage, event.get("usage"))
                 event["usage"] = usage
             events.append(event)
@@ -225,9 +244,12 @@ class _Reader(StreamReader):
             return Part.OPENING if block.kind == "text" else Part.ACTION
         if kind == "message_start":
             message = as_object(data.get("message"))
-            self._id = as_text(message.get("id"))
+            self._id = as_name(message.get("id"))
             merge_usage(self._usage, message.get("usage"))
-            return Part.OPENING
+            # A call that the model's own code makes comes whole, in the opening event.
+            self._blocks += map(_Block, as_objects(message.get("content")))
+            self.usage_is_final = bool(message.get("stop_reason"))
+            return Part.ACTION if self._blocks else Part.OPENING
         if kind == "message_delta":
             merge_usage(self._usage, data.get("usage"))
             self.usage_is_final |= as_object(data.get("usage")).get("output_tokens") is not None

@@ -6,25 +6,31 @@ msgspec does the work. It refuses lone surrogates, which are valid JSON, so the 
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
 from typing import Any
 
 import msgspec
 
-from checkrein.errors import ProxyError, bad_request
+from checkrein.errors import bad_request
+from checkrein.wire.nesting import too_deep
 
 Json = dict[str, Any]
-
-MAX_DEPTH = 200
 
 _decode = msgspec.json.Decoder().decode
 _decode_exact = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
-_scan = json.JSONDecoder().raw_decode
 _PUNCTUATION = re.compile(r"[\s,:]*")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_NEGATIVE_ZERO = re.compile(rb"-0\s*[,\]}]")
+
+
+def _integer(digits: str) -> int | msgspec.Raw:
+    """Python refuses to convert a very long one, and has no negative zero."""
+    return int(digits) if len(digits) < 640 and digits != "-0" else msgspec.Raw(digits)
+
+
+_lenient = json.JSONDecoder(parse_int=_integer)
+_lenient_exact = json.JSONDecoder(parse_int=_integer, parse_float=msgspec.Raw, parse_constant=msgspec.Raw)
 
 
 def loads(raw: bytes) -> Any:
@@ -33,7 +39,7 @@ def loads(raw: bytes) -> Any:
         return _decode(raw)
     except (ValueError, RecursionError):
         try:
-            return json.loads(raw.decode("utf-8-sig"))
+            return _lenient.decode(raw.decode("utf-8-sig"))
         except RecursionError:
             raise ValueError("nested too deeply") from None
 
@@ -48,11 +54,11 @@ def loads_object(raw: bytes) -> Json | None:
 
 
 def loads_exact(raw: bytes) -> Any:
-    """Like `loads`, but fractions keep their spelling when they are written again."""
+    """Like `loads`, but numbers keep their spelling when they are written again."""
     try:
-        return _decode_exact(raw)
+        return _lenient_exact.decode(raw.decode()) if _NEGATIVE_ZERO.search(raw) else _decode_exact(raw)
     except ValueError:
-        return json.loads(raw, parse_float=msgspec.Raw, parse_constant=msgspec.Raw)
+        return _lenient_exact.decode(raw.decode())
 
 
 def dumps(value: Any) -> bytes:
@@ -89,16 +95,16 @@ def elements(raw: bytes, name: str) -> list[bytes]:
 def _spans(raw: bytes, kind: type, complaint: str) -> Iterator[bytes]:
     try:
         text = raw.decode("utf-8-sig").strip()
-        whole = json.loads(text)
+        is_right_kind = isinstance(_lenient.decode(text), kind)
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     except ValueError as error:
         raise bad_request(f"The body is not valid JSON: {error}.", "invalid_json") from None
-    if not isinstance(whole, kind):
+    if not is_right_kind:
         raise bad_request(complaint)
     at = 1
     while (at := _PUNCTUATION.match(text, at).end()) < len(text) - 1:  # type: ignore[union-attr]
-        _, end = _scan(text, at)
+        end = _lenient.raw_decode(text, at)[1]
         yield text[at:end].encode()
         at = end
 
@@ -112,20 +118,6 @@ def join_elements(values: Iterable[bytes]) -> bytes:
     return b"[%b]" % b",".join(values)
 
 
-def check_depth(raw: bytes, above: int) -> None:
-    """Refuses a value that lies `above` levels down in the body, if that takes the body past the limit."""
-    if raw.count(b"[") + raw.count(b"{") + above <= MAX_DEPTH:
-        return
-    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    brackets = b"".join(structure.split(b'"')[::2])
-    if max(accumulate(1 if byte in b"[{" else -1 for byte in brackets), default=0) + above > MAX_DEPTH:
-        raise _too_deep()
-
-
-def _too_deep() -> ProxyError:
-    return bad_request(f"The body has more than {MAX_DEPTH} levels of nesting.", "nested_too_deeply")
-
-
 def as_object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
@@ -136,6 +128,11 @@ def as_objects(value: Any) -> list[Json]:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
+
+
+def as_name(value: Any) -> str:
+    """An id or a name, fit to be a key in the store or a label."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
 def as_count(value: Any) -> int | None:

@@ -6,11 +6,9 @@ from checkrein.cache import Cache
 from checkrein.errors import bad_request
 from checkrein.wire.api import Api, Fields
 from checkrein.wire.content import write_content
-from checkrein.wire.rawjson import as_objects, check_depth, dumps, join_members, loads, loads_exact, members
+from checkrein.wire.nesting import check_depth
+from checkrein.wire.rawjson import as_objects, dumps, join_members, loads, loads_exact, members
 from checkrein.wire.views import Offered, Piece
-
-MAX_MESSAGES = 100_000
-TOOL_FIELDS = ("tools", "functions")
 
 _DECISIVE = frozenset(
     [
@@ -23,6 +21,7 @@ _DECISIVE = frozenset(
         "thinking",
         "service_tier",
         "tool_choice",
+        "function_call",
         "response_format",
         "text",
         "output_config",
@@ -51,8 +50,10 @@ class Request:
             except UnicodeDecodeError as error:
                 raise bad_request(f"The body is not UTF-8, at byte {error.start}.", "invalid_json") from None
         self.fields = fields = Fields(members(body))
+        self._tool_field = "functions" if fields.get("tools", b"null") in (b"null", b"[]") else "tools"
         for name, raw in fields.items():
-            if name != api.history_field and name not in TOOL_FIELDS:
+            # These two are checked when they are first read, and known from then on.
+            if name != api.history_field and name != self._tool_field:
                 check_depth(raw, 1)
         model, stream = fields.value("model"), fields.value("stream")
         if not isinstance(model, str | None) or len(model or "") > 500:
@@ -63,22 +64,20 @@ class Request:
         self.stream = bool(stream)
         self.options = api.options(fields)
         self.items = api.items(fields)
-        if len(self.items) > MAX_MESSAGES:
-            raise bad_request(f"The request has more than {MAX_MESSAGES:,} messages.", "too_many_messages")
         self.has_system_field = fields.get(api.system_field, b"null") != b"null" and bool(api.system_field)
         if self.has_system_field:
             self.items.insert(0, b'{"role":"system","content":%b}' % fields[api.system_field])
 
     @property
     def raw_tools(self) -> bytes:
-        return self.fields.get(TOOL_FIELDS[0]) or self.fields.get(TOOL_FIELDS[1]) or b"[]"
+        return self.fields.get(self._tool_field, b"[]")
 
     def tools(self) -> tuple[list[Offered], bool]:
         check_depth(self.raw_tools, 1)
-        return self.api.tools(as_objects(self.fields.value(TOOL_FIELDS[0]) or self.fields.value(TOOL_FIELDS[1])))
+        return self.api.tools(as_objects(self.fields.value(self._tool_field)))
 
     def pieces(self, raw: bytes) -> list[Piece]:
-        check_depth(raw, 2)
+        check_depth(raw, 0 if self.has_system_field and raw is self.items[0] else 2)
         try:
             item = loads(raw)
         except ValueError as error:
@@ -93,6 +92,7 @@ class Request:
         tools = self.raw_tools
         if b'"authorization"' in tools or b'"headers"' in tools or b'"server_url"' in tools:
             secret = ("authorization", "headers", "server_url")
+            check_depth(tools, 1)
             tools = dumps([{key: tool[key] for key in tool if key not in secret} for tool in as_objects(loads(tools))])
         return join_members(fields), tools
 

@@ -9,7 +9,7 @@ from checkrein.wire import sse
 from checkrein.wire.api import Api, Fields, Part, StreamReader
 from checkrein.wire.content import opaque_tokens, read_content
 from checkrein.wire.openai_usage import openai_bill
-from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text, dumps, dumps_text, loads
+from checkrein.wire.rawjson import Json, as_count, as_name, as_object, as_objects, as_text, dumps, dumps_text, members
 from checkrein.wire.views import Action, Offered, Options, Piece, Reading, Usage, Written
 
 _LEAST_OUTPUT = 16
@@ -38,16 +38,24 @@ def _action(item: Json) -> Action | None:
     )
 
 
+def _thoughts(item: Json) -> list[Json]:
+    return as_objects(item.get("content")) or as_objects(item.get("summary"))
+
+
 def _read(body: Json) -> Reading:
     output = as_objects(body.get("output"))
     texts = [read_content(item.get("content"))[0] for item in output if item.get("type") == "message"]
+    # A hosted shell's call comes with its result, and leaves the client nothing to run.
+    answered = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")).endswith("_call_output")}
+    thoughts = [part for item in output if item.get("type") == "reasoning" for part in _thoughts(item)]
     return Reading(
-        id=as_text(body.get("id")),
+        id=as_name(body.get("id")),
         text="\n".join(texts),
-        actions=tuple(action for item in output if (action := _action(item))),
+        actions=tuple(action for item in output if (action := _action(item)) and action.id not in answered),
+        other_output="".join(as_text(part.get("text")) for part in thoughts),
         cut=as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens",
         bill=openai_bill(as_object(body.get("usage"))),
-        tier=as_text(body.get("service_tier")),
+        tier=as_name(body.get("service_tier")),
         running=body.get("status") in ("queued", "in_progress"),
     )
 
@@ -69,8 +77,8 @@ class Responses(Api):
 
     def put_items(self, fields: Fields, items: Sequence[bytes]) -> None:
         if fields.get("input", b"").startswith(b'"') and len(items) == 1:
-            fields["input"] = dumps(loads(items[0])["content"])
-        else:
+            fields["input"] = members(items[0])["content"]
+        elif items or fields.get("input", b"null") != b"null":
             super().put_items(fields, items)
 
     def pieces(self, item: Json) -> list[Piece]:
@@ -119,10 +127,10 @@ class Responses(Api):
             forced_tool=forced,
             tools_off=choice == "none",
             format=as_text(wanted.get("name")) if wanted.get("type") not in (None, "text") else None,
-            previous=as_text(fields.value("previous_response_id")),
-            conversation=as_text(conversation) or as_text(as_object(conversation).get("id")),
+            previous=as_name(fields.value("previous_response_id")),
+            conversation=as_name(conversation) or as_name(as_object(conversation).get("id")),
             stored=fields.value("store") is not False,
-            tier=as_text(fields.value("service_tier")),
+            tier=as_name(fields.value("service_tier")),
         )
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
@@ -185,18 +193,24 @@ class Responses(Api):
         for event in sent:
             first.take(event)
         known = first.reading().id
-        standing = [_message(as_text(item.get("id")), text) for item, text in first.messages()]
-        done = [event.get("output_index") for event in sent if event.get("type") == "response.output_item.done"]
-        events = [_item_events(index, item)[-1] for index, item in enumerate(standing) if index not in done]
+        standing, events = _close_messages(first, sent)
+        taken = [item.get("id") for item in standing]
+
+        def renamed(holder: Json, key: str) -> Json:
+            # Some servers give every reply's message the same id, and the official client refuses one twice.
+            return {**holder, key: f"{holder[key]}_{len(taken)}"} if key in holder and holder[key] in taken else holder
+
         for event in fresh:
             if event.get("type") in _OPENING:
                 continue
             if isinstance(event.get("output_index"), int):
                 event["output_index"] += len(standing)
+            if item := as_object(event.get("item")):
+                event["item"] = renamed(item, "id")
             if response := as_object(event.get("response")):
-                output = [*standing, *as_objects(response.get("output"))]
+                output = [*standing, *(renamed(item, "id") for item in as_objects(response.get("output")))]
                 event["response"] = {**response, "id": known or response.get("id"), "output": output}
-            events.append(event)
+            events.append(renamed(event, "item_id"))
         start = max((as_count(event.get("sequence_number")) or 0 for event in sent), default=0) + 1
         return [{**event, "sequence_number": number} for number, event in enumerate(events, start)]
 
@@ -218,6 +232,18 @@ class Responses(Api):
 def _message(item_id: str, text: str) -> Json:
     part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     return {"id": item_id, "type": "message", "role": "assistant", "status": "completed", "content": [part]}
+
+
+def _close_messages(reader: "_Reader", sent: Sequence[Json]) -> tuple[list[Json], list[Json]]:
+    """The messages that a client has got of a withdrawn reply, and the events that they still lack."""
+    ended = {(as_text(event.get("type")), as_count(event.get("output_index"))) for event in sent}
+    standing, events = [], []
+    for index, (item, text) in enumerate(reader.messages()):
+        if ("response.output_item.done", index) not in ended:
+            item = {**item, **_message(as_text(item.get("id")), text)}
+            events += [event for event in _item_events(index, item)[-3:] if (event["type"], index) not in ended]
+        standing.append(item)
+    return standing, events
 
 
 def _item_events(index: int, item: Json) -> list[Json]:

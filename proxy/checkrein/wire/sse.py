@@ -25,8 +25,12 @@ class Splitter:
     def feed(self, chunk: bytes) -> list[bytes]:
         """Returns the events that this chunk completes, each with its blank line."""
         buffer = self._buffer
-        if not buffer and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and b"\r" not in chunk:
-            return [chunk]
+        if not buffer and b"\r" not in chunk:
+            if chunk.find(b"\n\n") == len(chunk) - 2 >= 0:
+                return [chunk]
+            *whole, rest = chunk.split(b"\n\n")
+            buffer += rest
+            return [event + b"\n\n" for event in whole]
         searched = max(len(buffer) - 3, 0)
         buffer += chunk
         events, start = [], 0
