@@ -118,7 +118,7 @@ async def spend_until_stopped(base_urls, clients=64, *, output=200):
     async def client(number):
         (api, stream), place = KINDS[number % len(KINDS)], number // len(KINDS)
         for turn in range(1_000):
-            body = request_body(api, [user(f"{number}.{turn} {TASK}")], stream=stream, output=output)
+            body = request_body(api, [user(f"{number:03}.{turn:03} {TASK}")], stream=stream, output=output)
             results.append(result := await call(http, base_urls[place % len(base_urls)], api, body))
             if result.stopped:
                 return

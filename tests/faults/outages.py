@@ -1,14 +1,27 @@
-"""Real faults of a proxy's process and of its store. Each lasts for a `with` block."""
+"""Replicas, and real faults of their processes and their store. Each lasts for a `with` block."""
 
 import contextlib
 import resource
 import signal
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
+from tests.support.proxy import Proxy
+
 needs_prlimit = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
+
+
+@contextlib.contextmanager
+def replicas(folder, model, count, **settings):
+    """Proxies that start at the same time, as those of a deployment do."""
+    with contextlib.ExitStack() as stack:
+        proxies = [Proxy(folder / str(place), model.url, **settings) for place in range(count)]
+        with ThreadPoolExecutor() as pool:
+            started = list(pool.map(stack.enter_context, proxies))
+        yield started
 
 
 @contextlib.contextmanager

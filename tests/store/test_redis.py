@@ -177,10 +177,10 @@ async def test_many_expired_sessions_cost_a_listing_few_trips_and_one_sweep_leav
         return client.info("commandstats").get("cmdstat_zrevrangebyscore", {"calls": 0})["calls"]
 
     store = await opened(server.url)
-    await asyncio.gather(*(begin(str(n), n, 600 if n % 4_000 == 0 else 0.001) for n in range(10_000)))
+    await asyncio.gather(*(begin(str(n), n, 600 if n % 2_000 == 0 else 0.001) for n in range(5_000)))
     await asyncio.sleep(0.01)
-    assert [key for _, key, _ in await store.ranked(Session, None, 3)] == ["8000", "4000", "0"]
-    assert trips() <= 12
+    assert [key for _, key, _ in await store.ranked(Session, None, 3)] == ["4000", "2000", "0"]
+    assert trips() <= 7
     await store.sweep()
     assert [client.zcard(f"checkrein:{index}") for index in ("ranks:session", "expiries")] == [3, 3]
     assert len(client.keys("checkrein:events:*")) == 3

@@ -52,9 +52,10 @@ for _, row in ipairs(rows) do
   elseif redis.call('ZREM', prefix .. 'ranks:' .. kind, key) == 1 then
     redis.call('ZREM', prefix .. 'expiries', name)
   end
-  if kind == 'session' and expires then
-    redis.call('PEXPIREAT', prefix .. 'events:' .. key, expires)
-    redis.call('PEXPIREAT', prefix .. 'contents:' .. key, expires)
+  if kind == 'session' and value then
+    for _, part in ipairs({{prefix .. 'events:' .. key, prefix .. 'contents:' .. key}}) do
+      if expires then redis.call('PEXPIREAT', part, expires) else redis.call('PERSIST', part) end
+    end
   end
 end
 return stale

@@ -1,0 +1,43 @@
+"""A policy that breaks the settling of the proxy that loads it, to show that the simulation would notice."""
+
+from msgspec.structs import replace
+
+from checkrein import Policy
+from checkrein.store import ledger
+from checkrein.store.records import Amount, Charge, Session
+
+_book = ledger._book
+
+
+def never_charges(transaction, lease, event):
+    _book(transaction, lease, replace(event, charge=Charge()))
+
+
+def charges_twice(transaction, lease, event):
+    _book(transaction, lease, event)
+    _book(transaction, replace(lease, held=Amount()), event)
+
+
+def keeps_the_reservation(transaction, lease, event):
+    _book(transaction, replace(lease, held=Amount()), event)
+
+
+def forgets_the_totals(transaction, lease, event):
+    _book(transaction, lease, event)
+    session = transaction.get(Session, lease.session)
+    session.spent.add(event.charge, -1)
+    ledger.save_session(transaction, session)
+
+
+class Sabotage(Policy):
+    """Settles one call in `one_in` wrongly."""
+
+    fault: str
+    one_in: int
+
+    def before_call(self, call):
+        def book(transaction, lease, event):
+            is_due = sum(event.call.encode()) % self.one_in == 0
+            (globals()[self.fault] if is_due else _book)(transaction, lease, event)
+
+        ledger._book = book
