@@ -100,7 +100,7 @@ def test_typed_output_is_never_invented_and_the_stop_is_a_402(framework, mode, s
     report = sandbox.drive(framework, mode, proxy.base_url(), stream=stream)
 
     assert (report.answers, report.status) == ([], 402), report.error
-    assert "call_budget_exceeded" in report.error
+    assert "checkrein stopped this run: call budget exceeded" in report.error
     assert (len(model.calls), proxy.requests()) == (2, 3)
 
 

@@ -16,6 +16,8 @@ VARIANTS = {
     "opencode-responses": OpenCode("openai/gpt-4o-mini"),
     "opencode-messages": OpenCode("anthropic/claude-haiku-4-5"),
 }
+# These agents have no step cap, so a guard that missed would leave them running.
+BACKSTOP = {"use": "budget", "calls": 12}
 
 
 def each(agents):
@@ -76,18 +78,20 @@ def test_a_sub_agent_spends_from_the_session_that_its_client_names_as_parent(age
 @each(AGENTS | {"codex-shell": VARIANTS["codex-shell"]})
 def test_a_repeated_command_is_a_loop_whatever_the_agent_adds_to_its_result(agent, model, serve, sandbox):
     model.script = agent.shell("echo again")
-    proxy = serve(stop={"message": "{reason}"})
+    proxy = serve(policies=[{"use": "defaults"}, BACKSTOP], stop={"message": "{reason}"})
 
     done = connect(sandbox, agent, proxy.base_url())
 
     assert (done.returncode, done.stdout.strip()) == (0, "loop_detected"), done.stderr
-    assert (len(model.calls), proxy.requests()) == (5, 6)
+    websockets = 1 if isinstance(agent, Codex) else 0  # It tries one first.
+    assert proxy.metric("requests_total", api="responses", outcome="refused") == websockets
+    assert (len(model.calls), proxy.requests() - websockets) == (5, 6)
 
 
 @each({"codex": Codex(), "codex-shell": VARIANTS["codex-shell"], "claude-code": ClaudeCode()})
 def test_commands_that_fail_are_a_streak_of_errors(agent, model, serve, sandbox):
     model.script = lambda request: agent.shell(f"ls missing-{request.number}")
-    proxy = serve(policies=[{"use": "errors", "stop_after": 4}])
+    proxy = serve(policies=[{"use": "errors", "stop_after": 4}, BACKSTOP])
 
     done = connect(sandbox, agent, proxy.base_url())
 
@@ -105,6 +109,6 @@ def test_a_stop_is_an_error_to_a_request_for_compaction_and_never_becomes_the_su
 
     assert done.returncode == 1, done.stdout + done.stderr
     assert len(model.calls) == 2
-    assert "call_budget_exceeded" in done.stdout + done.stderr
+    assert "checkrein stopped this run: call budget exceeded" in done.stdout + done.stderr
     kept = [path for path in sandbox.home.rglob("*") if path.is_file() and b"REMEMBER THIS" in path.read_bytes()]
     assert kept == []
