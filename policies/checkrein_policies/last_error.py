@@ -49,7 +49,7 @@ def last_error(result: Message) -> str:
     """At most a few lines; empty if the result says nothing but its exit status."""
     # The rewritten text, so that what a policy hid doesn't come back to the model inside a stop's message.
     text = "" if result.replaced else _unwrapped(result.text)
-    text = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
+    text = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]} … {text[-_EDGE:]}"
     lines = [_ADVICE.sub("", line).rstrip() for line in _TAGS.sub("\n", _COLOUR.sub("", text)).split("\n")]
     lines = [line for line in lines if not _FRAMING.fullmatch(line.strip())]
     found = "\n".join(_telling(lines)).strip()

@@ -10,6 +10,7 @@ from checkrein.cache import Cache
 # always a fraction, or follows a word such as "took". So other whole seconds stay: in doubt, a run goes on.
 _VOLATILE = re.compile(
     r"""
+    (?:(?<![A-Za-z\d])(?=[\w\[])|(?=[DT])) (?:  # for speed: only where a word begins, in camelCase too
       (?P<news>(?i:
           \b(?:(?:running|waiting|pending|queued)\ for|eta|remaining|uptime)\W{1,4}\d[\dhm:.]*
         | \b(?:running|pending|queued|in.progress)\b.{0,80}?elapsed[\w\ ]{0,8}?\W{1,5}\d[\dhm:.]*
@@ -28,10 +29,12 @@ _VOLATILE = re.compile(
     | \b(?:call|toolu|fc|req)_(?=[\w-]{0,40}?[\dA-Z])[\w-]+                      # the id of a call
     | (?i:\b(?:request|trace|correlation)[_\ -]?id)\W{1,6}[\w-]+
     | ^(?:Call\ id|Chunk\ ID):\ \S+
+    )
     | "chunk_id":"\w{1,16}"(?=,"wall_time)                                       # Codex's; a search hit's is news
     """,
     re.VERBOSE | re.MULTILINE,
 )
+_EDGE = 32 << 10
 _outcomes: Cache[int, str] = Cache(4 << 20)
 
 
@@ -53,6 +56,13 @@ def outcome_digest(result: str, call_id: str) -> str:
     if known is None:
         # A very short id, such as "1", would match figures that matter.
         text = result.replace(call_id, "") if len(call_id) >= 5 else result
-        known = digest(_VOLATILE.sub(r"\g<news>", text).strip())
+        known = digest(_without_noise(text).strip())
         _outcomes.put(hash((result, call_id)), known, 80)
     return known
+
+
+def _without_noise(text: str) -> str:
+    """This runs on the event loop, so of a huge text it searches only the two ends, where timings usually are."""
+    if len(text) <= 2 * _EDGE:
+        return _VOLATILE.sub(r"\g<news>", text)
+    return _without_noise(text[:_EDGE]) + text[_EDGE:-_EDGE] + _without_noise(text[-_EDGE:])

@@ -5,7 +5,7 @@ import re
 from checkrein.clients import ClientTable
 
 _EDGE = 600
-_TAIL = 4_000
+_LAST_LINES = 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OPENING = re.compile(r"(?:(?i:observation):\s*(?:```\s*)?)?(?:Error: |ERROR: |Error calling tool)")
 _LOG_LINE = re.compile(r"^(?:INFO|DEBUG)\b", re.MULTILINE)
@@ -50,9 +50,11 @@ def flagged_failure(text: str, table: ClientTable) -> bool | None:
 
 def looks_failed(text: str) -> bool:
     """Whether an unflagged result opens with an error, or ends in a stack trace or in failed tests."""
-    if _OPENING.match(text) and not _LOG_LINE.search(text, 0, _TAIL):
+    if _OPENING.match(text) and not _LOG_LINE.search(text, 0, _EDGE):
         return True
-    lines = _COLOUR.sub("", text[-_TAIL:]).splitlines()
+    # By lines, since an exception's message can be longer than any tail.
+    ending = text.rstrip().rsplit("\n", _LAST_LINES)[-_LAST_LINES:]
+    lines = _COLOUR.sub("", "\n".join(line[:_EDGE] for line in ending)).splitlines()
     while lines and (lines[-1].strip() in _CLOSING_LINES or lines[-1].startswith(_CLOSING_STARTS)):
         lines.pop()
     if not lines:

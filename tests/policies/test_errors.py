@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from checkrein.testing import Trial, assistant, run, step, user
+from checkrein_policies.errors import Errors
+from checkrein_policies.rewrite import Rewrite
+from tests.support.model import ScriptedModel
+from tests.support.proxy import Proxy
+from tests.view.test_failures import EVERY_FORM, RETRY, TRACE
+
+
+def failing(number):
+    return step("lookup", {"try": number}, f"Error calling tool: station {number} is unplugged")
+
+
+def working(number):
+    return step("lookup", {"try": number}, "Sunny.")
+
+
+def batch(*results):
+    call = assistant("", *(("lookup", {"n": n}) for n in range(len(results))))
+    pairs = zip(call["tool_calls"], results, strict=True)
+    return [call, *({"role": "tool", "tool_call_id": made["id"], "content": text} for made, text in pairs)]
+
+
+def play(turns, policy=None):
+    """The result of the request after each turn."""
+    trial, messages, results = Trial(policy or Errors()), [user("Go.")], []
+    for turn in turns:
+        messages += turn
+        results.append(trial.send(messages))
+    return results
+
+
+def noted(results):
+    return [number for number, result in enumerate(results, 1) if result.notes]
+
+
+def test_a_streak_earns_one_note_that_stays_and_then_a_stop():
+    results = play(map(failing, range(1, 11)))
+
+    assert noted(results) == [3]
+    assert [json.dumps(result.forwarded).count("[checkrein]") for result in results[:9]] == [0, 0] + [1] * 7
+    assert results[8].forwarded[:7] == results[2].forwarded
+    stop = results[9].stop
+    assert (stop.reason, stop.holds, results[9].forwarded) == ("too_many_errors", True, None)
+    first, quote = stop.detail.split("\n")
+    assert "10" in first and "unplugged" not in first
+    assert "station 10 is unplugged" in quote and "station 10 is unplugged" in results[9].reply.text
+
+
+def test_a_success_ends_the_streak_and_the_next_streak_gets_its_own_note():
+    results = play([*map(failing, range(9)), working(0), *map(failing, range(9))])
+
+    assert noted(results) == [3, 13]
+    assert not any(result.stop for result in results)
+
+
+def test_a_persons_word_lifts_the_stop_and_counting_starts_again():
+    turns = [*map(failing, range(10)), [assistant("Stopped."), user("Try another way.")], *map(failing, range(3))]
+
+    results = play(turns)
+
+    assert [bool(result.stop) for result in results[9:]] == [True, False, False, False, False]
+    assert noted(results) == [3, 14]
+
+
+def test_parallel_failures_are_one_chance():
+    results = play([batch(*["Error: no"] * 12) for _ in range(10)])
+
+    assert noted(results) == [3]
+    assert [bool(result.stop) for result in results] == [False] * 9 + [True]
+
+
+def test_a_turn_in_which_one_call_worked_ends_the_streak():
+    assert noted(play([failing(1), failing(2), batch("Sunny.", "Error: no"), failing(3)])) == []
+
+
+def test_failures_that_smolagents_joins_to_the_task_each_count():
+    def after(count):
+        return run(Errors(), [user("New task:\nGo.\n" + "\n".join(f"Error:\nno {n}\n{RETRY}" for n in range(count)))])
+
+    assert after(9).stop is None
+    assert after(10).stop.detail.endswith("The last error: no 9")
+
+
+@EVERY_FORM
+def test_the_stop_quotes_the_error_without_its_wrapping(messages):
+    quote = run(Errors(stop_after=1), messages).stop.detail.split("\n", 1)[1]
+
+    assert "no such city" in quote
+    wrapping = ["retry", "try again", "output>", '{"', "\\n", "Call id", "Chunk ID", "Signal", "\x1b", "```", "File"]
+    assert [part for part in wrapping if part in quote] == []
+
+
+@pytest.mark.parametrize(
+    "result", ["<returncode>1</returncode>\n<output>\n</output>", '{"returncode": 1, "output": ""}']
+)
+def test_a_failure_that_says_nothing_is_not_quoted(result):
+    assert run(Errors(stop_after=1), [user("Go."), *step("bash", {}, result)]).stop.detail == "a step failed"
+
+
+def test_a_huge_error_is_cut():
+    stop = run(Errors(stop_after=1), [user("Go."), *step("bash", {}, f"{TRACE} {'very ' * 20_000}far")]).stop
+
+    assert len(stop.detail) < 700
+    assert "ValueError: no such city" in stop.detail and stop.detail.endswith("far")
+
+
+def test_what_a_rewrite_hid_stays_out_of_the_stop():
+    hide = Rewrite(target="tool_result", pattern=r"sk-\w+", replace="[key]")
+
+    stop = run([hide, Errors(stop_after=1)], [user("Go."), *step("api", {}, "Error: bad key sk-abc")]).stop
+
+    assert stop.detail.endswith("bad key [key]")
+
+
+@pytest.mark.slow
+def test_a_result_that_is_only_flagged_as_an_error_counts(tmp_path):
+    def stop_after_ten(flag):
+        messages = [user("Go.")]
+        for n in range(10):
+            use = {"type": "tool_use", "id": f"toolu_{n}", "name": "lookup", "input": {"try": n}}
+            result = {"type": "tool_result", "tool_use_id": use["id"], "content": "Unplugged.", "is_error": flag}
+            messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+        body = {"model": "m", "max_tokens": 99, "messages": messages}
+        return proxy.http.post(f"{proxy.base_url(str(flag))}/messages", json=body).headers.get("x-checkrein-stop")
+
+    with ScriptedModel() as model, Proxy(tmp_path, model.url) as proxy:
+        assert (stop_after_ten(True), stop_after_ten(False)) == ("too_many_errors", None)

@@ -1,0 +1,99 @@
+"""Which results are failures, in each client's wording, and which only mention an error."""
+
+import json
+
+import pytest
+
+from checkrein.testing import assistant, run, step, user
+
+TRACE = (
+    'Traceback (most recent call last):\n  File "/app/a.py", line 3, in <module>\n    go()\nValueError: no such city'
+)
+RETRY = "Now let's retry: take care not to repeat previous errors!\n"
+CODEX = "Chunk ID: 5f2a1c\nWall time: 0.0412 seconds\nProcess exited with code {}\nOutput:\n{}"
+QWEN = "Command: make\nDirectory: (root)\nOutput: {}\nError: (none)\nExit Code: {}\nSignal: (none)"
+
+FAILED = {
+    "any-agent": "Error calling tool: no such city",
+    "haystack": "Failed to invoke Tool `lookup` with parameters {'city': 'X'}. Error: no such city",
+    "openai-agents": "An error occurred while running the tool. Please try again. Error: no such city",
+    "pydantic-ai": '{"error": "no such city"}',
+    "ai-sdk": '{"error": {"name": "Error", "message": "no such city"}}',
+    "langchain": "Tool 'lookup' failed after 1 attempt with ValueError: no such city. Please try again.",
+    "openhands": "Error executing tool 'lookup': no such city",
+    "openhands-shell": "no such city\n[Current working directory: /app]\n[Command finished with exit code 2]",
+    "crewai": "Error executing tool: no such city",
+    "mini-swe-agent": json.dumps({"returncode": 1, "output": TRACE}, indent=2),
+    "claude-code": "Exit code 1\nno such city",
+    "codex": CODEX.format(1, "no such city"),
+    "codex-json": json.dumps({"output": TRACE, "metadata": {"exit_code": 1, "duration_seconds": 0.1}}),
+    "qwen-code": QWEN.format("no such city", 1),
+    "python": f"starting\n{TRACE}\n",
+    "coloured": TRACE.replace("ValueError", "\x1b[31mValueError\x1b[0m"),
+    "before-a-prompt": f"{TRACE}\n(Open file: n/a)\n(Current directory: /app)\nbash-$",
+    "node": "TypeError: no such city\n    at go (/app/a.js:3:9)\n    at main (/app/a.js:9:1)\n\nNode.js v22.1.0",
+    "java": 'Exception in thread "main" java.lang.IllegalStateException: no such city\n\tat app.Main.go(Main.java:3)',
+    "go": "panic: no such city\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:8 +0x1d\nexit status 2",
+    "pytest": "E   ValueError: no such city\nFAILED test_a.py::test_go\n=== 1 failed, 4 passed in 0.12s ===",
+    "unittest": f"{TRACE}\n\n-----\nRan 2 tests in 0.001s\n\nFAILED (errors=1)",
+    "shell": "bash: no such city: command not found\n",
+}
+FAILED_AS_USER = {
+    "smolagents": f"Error:\nno such city\n{RETRY}",
+    "smolagents-code": f"Call id: call_1\nError:\nno such city\n{RETRY}",
+    "mini-swe-agent": f"<returncode>1</returncode>\n<output>\n{TRACE}\n</output>",
+    "react": "Observation: ```\nERROR: no such city\n```",
+}
+WORKED = {
+    "source": "def go():\n    raise ValueError('error')\n",
+    "search-hit": "app/a.py:3:    log.error('Error: no such city')",
+    "prose": "Errors are values. An error occurred in 1970, and was mended.",
+    "no-errors": "0 errors, 0 warnings",
+    "null-error": '{"error": null, "data": [1]}',
+    "false-error": '{"error": false}',
+    "listed-error": '{"results": [{"error": "old"}]}',
+    "log": "ERROR: first try failed\nINFO: second try worked",
+    "survived": f"{TRACE}\nRetrying.\nAll done.",
+    "passed": "test_error.py::test_failed PASSED\n=== 5 passed, 1 xfailed in 0.12s ===",
+    "mini-swe-agent": json.dumps({"returncode": 0, "output": TRACE}),
+    "codex": CODEX.format(0, TRACE),
+    "codex-json": json.dumps({"output": TRACE, "metadata": {"exit_code": 0}}),
+    "qwen-code": QWEN.format("fine", 0),
+    "empty": "",
+}
+
+
+def history_of(name, *, as_user=False):
+    if as_user:
+        return [user("Go."), assistant("I will look it up."), user(FAILED_AS_USER[name])]
+    return [user("Go."), *step("lookup", {}, FAILED[name])]
+
+
+EVERY_FORM = pytest.mark.parametrize(
+    "messages",
+    [*map(history_of, FAILED), *(history_of(name, as_user=True) for name in FAILED_AS_USER)],
+    ids=[*FAILED, *(f"{name}-as-user" for name in FAILED_AS_USER)],
+)
+
+
+def failures(messages):
+    return [step.failed for step in run([], messages).history.steps]
+
+
+@EVERY_FORM
+def test_every_clients_wording_is_a_failure(messages):
+    assert failures(messages) == [True]
+
+
+@pytest.mark.parametrize("result", WORKED.values(), ids=WORKED)
+def test_a_mention_of_an_error_is_no_failure(result):
+    assert failures([user("Go."), *step("lookup", {}, result)]) == [False]
+
+
+def test_reading_a_file_that_ends_in_a_trace_is_no_failure():
+    assert failures([user("Go."), *step("read_file", {"path": "crash.log"}, TRACE)]) == [False]
+
+
+@pytest.mark.parametrize("result", ["Error: File not found: a.py", "cat: a.py: No such file or directory\n"])
+def test_a_read_that_is_refused_is_a_failure(result):
+    assert failures([user("Go."), *step("read_file", {"path": "a.py"}, result)]) == [True]
