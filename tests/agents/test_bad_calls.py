@@ -27,7 +27,7 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("stream", [pytest.param(False, marks=pytest.mark.slow), True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("calls", BAD.values(), ids=BAD)
 def test_a_bad_reply_never_reaches_the_agent_which_ends_with_the_answer_given_next(
     calls, stream, model, serve, sandbox

@@ -60,7 +60,7 @@ def test_a_spent_budget_ends_the_run_with_the_stop_message(framework, mode, stre
     assert session["tokens"]["total"] == 59_990
 
 
-@pytest.mark.parametrize(("framework", "mode", "stream"), cases(MODES, slow=set(MODES) - {"smolagents", "openai"}))
+@pytest.mark.parametrize(("framework", "mode", "stream"), cases(MODES, slow=set(MODES) - {"openai"}))
 def test_an_action_cut_by_the_budget_is_not_run_and_ends_the_run(framework, mode, stream, model, serve, sandbox):
     model.script = overrun(model, 15_000, calls=2)
     proxy = serve(policies=budget(tokens=15_000))

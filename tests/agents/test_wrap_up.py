@@ -10,7 +10,7 @@ pytestmark = pytest.mark.agents
 LAST_WORD = "So far it's sunny everywhere."
 
 
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("stream", [pytest.param(False, marks=pytest.mark.slow), True], ids=["whole", "streamed"])
 @pytest.mark.parametrize(
     ("framework", "mode", "in_form", "limit"),
     [
