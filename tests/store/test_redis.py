@@ -186,7 +186,7 @@ async def test_many_expired_sessions_cost_a_listing_few_trips_and_one_sweep_leav
     assert len(client.keys("checkrein:events:*")) == 3
 
 
-async def test_many_reads_at_once_all_get_a_connection(server, opened):
+async def test_many_reads_at_once_are_all_answered(server, opened):
     store = await opened(server.url)
     assert await asyncio.gather(*(store.events("run", 0, 1) for _ in range(150))) == [[]] * 150
 

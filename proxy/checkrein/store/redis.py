@@ -62,14 +62,48 @@ def _cautions(server: Mapping[str, Any]) -> list[str]:
     return cautions
 
 
+class _Line:
+    """One connection, which one task uses at a time, so that it can be dropped under nobody's feet."""
+
+    def __init__(self, url: str) -> None:
+        # A commit whose reply was lost must not be sent again blindly, so the client retries nothing.
+        client: Any = Redis.from_url(
+            url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
+            socket_timeout=_SECONDS,
+            socket_connect_timeout=_SECONDS,
+            retry=Retry(NoBackoff(), 0),
+        )
+        client.connection_pool.make_connection()  # Judges the URL's options, and connects to nothing yet.
+        self.client: Any = client
+        self._lock = asyncio.Lock()
+        self._failed: StoreError | None = None
+
+    @asynccontextmanager
+    async def taken(self) -> AsyncIterator[Any]:
+        known = self._failed
+        async with self._lock:
+            if self._failed and self._failed is not known:
+                # Those that queued behind a time-out would each wait for their own.
+                raise StoreError(self._failed.message)
+            try:
+                yield self.client
+            except (RedisError, OSError) as error:
+                self._failed = _failure(error)
+                # After a failover the connection leads to a replica, or nowhere. A new one finds the primary.
+                try:
+                    await self.client.connection_pool.disconnect()
+                finally:
+                    raise self._failed from None
+
+
 class RedisStore(Store):
-    def __init__(self, client: Redis) -> None:
+    def __init__(self, url: str) -> None:
         super().__init__()
-        self._client: Any = client
+        self._writing, self._reading = _Line(url), _Line(url)
         # These load themselves again when a restarted server answers NOSCRIPT.
-        self._commit_script = client.register_script(COMMIT)
-        self._confirm_script = client.register_script(CONFIRM)
-        self._unlist_script = client.register_script(UNLIST)
+        self._commit_script = self._writing.client.register_script(COMMIT)
+        self._confirm_script = self._writing.client.register_script(CONFIRM)
+        self._unlist_script = self._reading.client.register_script(UNLIST)
         self._seen: Cache[str, bytes] = Cache(8 << 20)
         self._writer = secrets.token_hex(8)
         self._epoch = 0
@@ -83,19 +117,9 @@ class RedisStore(Store):
     async def connect(cls, url: str) -> Self:
         try:
             place = urlsplit(url).netloc.rpartition("@")[2] or urlsplit(url).path
-            # A commit whose reply was lost must not be sent again blindly, so the client retries nothing.
-            client = Redis.from_url(
-                url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
-                socket_timeout=_SECONDS,
-                socket_connect_timeout=_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-                # Past its default of 100 the pool fails at once, and operators' reads could crowd out a commit.
-                max_connections=10_000,
-            )
-            client.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # Judges the URL's options.
+            store = cls(url)
         except (ValueError, TypeError, RedisError):
             raise SetupError("The store's URL can't be read. Write it like redis://host:6379/0.") from None
-        store = cls(client)
         try:
             await store._open(place)
         except SetupError:
@@ -104,17 +128,18 @@ class RedisStore(Store):
         return store
 
     async def _open(self, place: str) -> None:
+        client = self._reading.client
         try:
             try:
-                server = await self._client.info()
+                server = await client.info()
             except ResponseError as error:
                 server = {}
                 self.cautions.append(f"Can't tell whether this Redis may forget spend: {error}")
             if server.get("cluster_enabled"):
                 raise SetupError(f"{place} is a cluster, and the books need a single primary. Name one with --store.")
             # Read first, so that a full server can still be looked at.
-            if (version := await self._client.get(_key("format"))) is None:
-                version = await self._client.set(_key("format"), FORMAT, nx=True, get=True) or b"%d" % FORMAT
+            if (version := await client.get(_key("format"))) is None:
+                version = await client.set(_key("format"), FORMAT, nx=True, get=True) or b"%d" % FORMAT
             if not version.isdigit() or int(version) > FORMAT:
                 found = version[:20].decode(errors="replace")
                 raise SetupError(
@@ -127,20 +152,9 @@ class RedisStore(Store):
             raise SetupError(f"{_failure(error).message} {advice}") from None
         self.cautions += _cautions(server)
 
-    @asynccontextmanager
-    async def _guard(self) -> AsyncIterator[None]:
-        try:
-            yield
-        except (RedisError, OSError, StoreError) as error:
-            # After a failover the pool's connections lead to a replica, or nowhere. New ones find the primary.
-            try:
-                await self._client.connection_pool.disconnect(inuse_connections=False)
-            finally:
-                raise error if isinstance(error, StoreError) else _failure(error) from None
-
     async def _set_clock(self) -> None:
         asked = time.time()
-        seconds, micros = await self._client.time()
+        seconds, micros = await self._reading.client.time()
         server = seconds + micros / 1e6
         # The server read its clock at some time during the trip, so a slow trip says little and changes nothing.
         self._skew = min(max(self._skew, server - time.time()), server - asked)
@@ -161,6 +175,7 @@ class RedisStore(Store):
             raise
         except (RedisError, OSError) as error:
             self._epoch, self._in_doubt = self._epoch + 1, True
+            # The client has dropped the connection by itself.
             raise _failure(error, uncertain=True) from None
 
     async def _commit(self, batch: Sequence[Job]) -> None:
@@ -180,7 +195,7 @@ class RedisStore(Store):
             if missing := [name for name in names if known(name) is None]:
                 raise Unread(missing)
 
-        async with self._guard():
+        async with self._writing.taken() as client:
             if self._in_doubt:
                 # An empty commit of the new epoch decides the old one's fate, and risks nothing while Redis is down.
                 await self._send({}, Writes())
@@ -191,7 +206,7 @@ class RedisStore(Store):
                 try:
                     writes = self._run(batch, read, want)
                 except Unread as unread:
-                    values = await self._client.mget([_key(name) for name in unread.names])
+                    values = await client.mget([_key(name) for name in unread.names])
                     fresh.update((name, value or b"") for name, value in zip(unread.names, values, strict=True))
                     continue
                 stale = await self._send(used, writes, insist=races >= _RACES_BEFORE_INSISTING)
@@ -217,13 +232,13 @@ class RedisStore(Store):
     async def ranked(self, kind: type[R], below: tuple[float, str] | None, limit: int) -> list[tuple[float, str, R]]:
         found: list[tuple[float, str, R]] = []
         size = limit + 1
-        async with self._guard():
+        async with self._reading.taken() as client:
             while True:
                 # Each slice starts from a place, not an offset, which others' writes would shift.
                 top = repr(below[0]) if below else "+inf"
-                page = await self._client.zrevrangebyscore(_key("ranks", kind.kind), top, "-inf", 0, size, True)
+                page = await client.zrevrangebyscore(_key("ranks", kind.kind), top, "-inf", 0, size, True)
                 places = [(rank, key.decode()) for key, rank in page if not below or (rank, key.decode()) < below]
-                values = await self._client.mget([_key(kind.kind, key) for _, key in places]) if places else []
+                values = await client.mget([_key(kind.kind, key) for _, key in places]) if places else []
                 present = [(place, raw) for place, raw in zip(places, values, strict=True) if raw]
                 found += [(*place, decode(kind, raw)) for place, raw in present[: limit - len(found)]]
                 if len(found) == limit or len(page) < size:
@@ -232,21 +247,23 @@ class RedisStore(Store):
                 below, size = places[-1] if places else below, max(2 * (size - len(places)), _SLICE)
 
     async def events(self, session: str, after: int, limit: int) -> list[bytes]:
-        async with self._guard():
-            return list(await self._client.lrange(_key("events", session), after, after + limit - 1)) if limit else []
+        async with self._reading.taken() as client:
+            return list(await client.lrange(_key("events", session), after, after + limit - 1)) if limit else []
 
     async def contents(self, session: str, digests: Sequence[str]) -> dict[str, bytes]:
-        async with self._guard():
-            values = await self._client.hmget(_key("contents", session), digests) if digests else []
+        async with self._reading.taken() as client:
+            values = await client.hmget(_key("contents", session), digests) if digests else []
         return {digest: value for digest, value in zip(digests, values, strict=True) if value is not None}
 
     async def sweep(self) -> None:
         """Records expire by themselves. This takes them out of the listings, a slice at a time."""
-        async with self._guard():
-            await self._set_clock()
-            while await self._unlist_script(args=[_SLICE]) == _SLICE:
-                continue
+        while True:
+            async with self._reading.taken():
+                await self._set_clock()
+                if await self._unlist_script(args=[_SLICE]) < _SLICE:
+                    return
 
     async def close(self) -> None:
         await super().close()
-        await self._client.aclose()
+        await self._writing.client.aclose()
+        await self._reading.client.aclose()
