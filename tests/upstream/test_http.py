@@ -1,0 +1,242 @@
+"""The HTTP client, where aiohttp's defaults are wrong for a proxy."""
+
+import asyncio
+import contextlib
+import gzip
+import os
+import shutil
+import socket
+import ssl
+import subprocess
+
+import aiohttp
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from checkrein.errors import ProxyError
+from checkrein.upstream import http
+from checkrein.upstream.interface import Outgoing
+from tests.support.model import Turn
+from tests.wire.traffic import PATHS, each_api, events, question, shared_line, streamed_or_not, worded
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
+
+
+@pytest.fixture
+def line(request):
+    return shared_line(request)
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return monkeypatch
+
+
+@contextlib.asynccontextmanager
+async def listening(serve):
+    writers = []
+
+    def accept(reader, writer):
+        writers.append(writer)
+        return serve(reader, writer)
+
+    async with await asyncio.start_server(accept, "127.0.0.1", 0) as server:
+        try:
+            yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        finally:
+            for writer in writers:
+                writer.transport.abort()
+
+
+async def call(url, body=b"{}", timeout=30):
+    upstream = http.HttpUpstream("test", url, None, timeout, ())
+    try:
+        answer = await upstream.send(Outgoing("chat", "/chat/completions", body))
+        received = b""
+        while chunk := await answer.read():
+            received += chunk
+        return received
+    finally:
+        await upstream.close()
+
+
+async def test_more_than_100_calls_can_be_in_flight(line):
+    all_here = asyncio.Event()
+
+    async def script(request):
+        if len(line.model.calls) == 130:
+            all_here.set()
+        await all_here.wait()
+        return Turn("Hello.")
+
+    line.model.script = script
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as client:
+
+        async def post():
+            async with client.post(line.url + PATHS["chat"], json=question("chat")) as reply:
+                return reply.status
+
+        assert await asyncio.gather(*(post() for _ in range(130))) == [200] * 130
+
+
+def test_one_callers_cookie_is_never_sent_for_another(line):
+    line.model.script = lambda _: web.json_response(worded("chat").whole(), headers={"Set-Cookie": "who=a; Path=/"})
+    for _ in range(2):
+        assert line.post("chat", question("chat")).headers["Set-Cookie"] == "who=a; Path=/"
+        line.proxy.http.cookies.clear()
+    assert [(call.http.url.host, call.headers.get("Cookie")) for call in line.model.calls] == [("localhost", None)] * 2
+
+
+@pytest.mark.parametrize("status", [302, 307])
+def test_a_redirect_is_not_followed(line, status):
+    line.model.script = lambda _: web.Response(status=status, headers={"Location": f"{line.model.url}/models"})
+    assert line.post("chat", question("chat")).status_code == status
+    assert (len(line.model.requests), line.books()) == (1, (0, 0))
+
+
+def test_long_headers_pass(line):
+    line.model.script = lambda _: web.json_response(worded("chat").whole(), headers={"X-Trace": "t" * 20_000})
+    reply = line.post("chat", question("chat"), headers={"Authorization": "Bearer " + "k" * 8_000})
+    assert reply.headers["X-Trace"] == "t" * 20_000
+    assert line.model.calls[0].headers["Authorization"] == "Bearer " + "k" * 8_000
+
+
+@streamed_or_not
+@pytest.mark.parametrize("value", [b"caf\xe9", b"a\x01b", b"a\x7fb"])
+def test_a_providers_odd_header_never_ends_in_a_bare_500(line, stream, value):
+    body, kind = (b"".join(events("chat")), b"text/event-stream") if stream else (b"{}", b"application/json")
+
+    def script(request):
+        head = b"HTTP/1.1 200 OK\r\nX-Odd: %b\r\nContent-Type: %b\r\nConnection: close\r\n\r\n" % (value, kind)
+        request.http.transport.write(head + body)
+        request.http.transport.close()
+        return web.Response()
+
+    line.model.script = script
+    reply = line.post("chat", question("chat", stream=stream, stream_options={"include_usage": True}))
+    assert reply.content == body or reply.json()["error"]["code"] == "upstream_broke"
+
+
+@each_api
+def test_a_compressed_reply_is_read_and_counted(line, api):
+    stream = b"".join(events(api))
+    headers = {"Content-Type": "text/event-stream", "Content-Encoding": "gzip"}
+    line.model.script = lambda _: web.Response(body=gzip.compress(stream), headers=headers)
+    assert line.post(api, question(api, stream=True, stream_options={"include_usage": True})).content == stream
+    assert line.books() == (30, 12)
+
+
+async def test_a_reply_may_take_longer_than_the_timeout_while_it_keeps_coming():
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 60\r\n\r\n")
+        for _ in range(60):
+            writer.write(b".")
+            await asyncio.sleep(0.02)
+
+    async with listening(serve) as address:
+        assert await call(f"http://{address}", timeout=1) == b"." * 60
+
+
+@pytest.mark.parametrize(
+    ("size", "said"),
+    [(2, b""), (2, OK[:-1]), (32 << 20, b"")],
+    ids=["before its reply", "within its reply", "without reading the request"],
+)
+@pytest.mark.filterwarnings("ignore:Sending a large body")
+async def test_a_provider_that_falls_silent_is_a_504(size, said):
+    async def serve(reader, writer):
+        writer.write(said)
+
+    async with listening(serve) as address:
+        with pytest.raises(ProxyError) as raised:
+            await call(f"http://{address}", b" " * size, timeout=0.1)
+    assert (raised.value.status, raised.value.code) == (504, "upstream_timeout")
+
+
+async def test_a_refused_connection_is_a_502_that_says_what_to_check():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(ProxyError, match="Check its `url`") as raised:
+            await call(f"http://127.0.0.1:{closed.getsockname()[1]}")
+    assert (raised.value.status, raised.value.code) == (502, "upstream_unreachable")
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl to make a certificate")
+    path = tmp_path_factory.mktemp("tls") / "provider.pem"
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=provider.test"
+    names = ["-addext", "subjectAltName=DNS:provider.test", "-keyout", path, "-out", path]
+    subprocess.run(["openssl", "req", *options.split(), *names], check=True, capture_output=True)
+    return path
+
+
+def tunnel(certificate, seen):
+    """A proxy that plays the provider at the end of its own tunnel."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+
+    async def serve(reader, writer):
+        seen.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        with contextlib.suppress(OSError):  # A client that distrusts the certificate leaves here.
+            await writer.start_tls(context)
+            seen.append(await reader.readuntil(b"{}"))
+            writer.write(OK)
+
+    return listening(serve)
+
+
+@pytest.mark.parametrize("form", ["http://me:secret@{}", "me:secret@{}"])
+async def test_https_proxy_is_used(environment, certificate, form):
+    seen = []
+    # aiohttp reads SSL_CERT_FILE only once, when it is imported.
+    environment.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate))
+    async with tunnel(certificate, seen) as address:
+        environment.setenv("HTTPS_PROXY", form.format(address))
+        assert await call("https://provider.test/v1") == b"{}"
+    assert seen[0].startswith(b"CONNECT provider.test:443 ")
+    assert b"Proxy-Authorization: Basic bWU6c2VjcmV0" in seen[0]
+    assert seen[1].startswith(b"POST /v1/chat/completions ")
+    assert b"bWU6c2VjcmV0" not in seen[1]
+
+
+async def test_a_certificate_that_is_not_trusted_is_named(environment, certificate):
+    async with tunnel(certificate, []) as address:
+        environment.setenv("HTTPS_PROXY", address)
+        with pytest.raises(ProxyError, match="certificate is not trusted"):
+            await call("https://provider.test/v1")
+
+
+async def test_a_proxy_that_refuses_is_named_without_its_password(environment):
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")
+
+    async with listening(serve) as address:
+        environment.setenv("HTTPS_PROXY", f"http://me:secret@{address}")
+        with pytest.raises(ProxyError, match="answered 407") as raised:
+            await call("https://provider.test/v1")
+    assert raised.value.code == "upstream_unreachable"
+    assert "secret" not in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "expected"),
+    [
+        ("https://provider.test", {"ALL_PROXY": "http://via.test"}, "http://via.test"),
+        ("https://provider.test", {"HTTP_PROXY": "http://via.test"}, None),
+        ("https://localhost", {"HTTPS_PROXY": "http://via.test"}, None),
+        ("https://a.provider.test", {"HTTPS_PROXY": "http://via.test", "NO_PROXY": ".provider.test"}, None),
+        ("https://provider.test:8443", {"HTTPS_PROXY": "http://via.test", "NO_PROXY": "provider.test:8443"}, None),
+    ],
+)
+def test_the_environment_chooses_the_proxy_as_it_does_for_the_official_clients(environment, url, variables, expected):
+    for name, value in variables.items():
+        environment.setenv(name, value)
+    assert http.proxy_for(URL(url)) == expected

@@ -1,0 +1,70 @@
+"""The pipeline in the test's own process, in front of a model that gives canned bytes."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+from checkrein.config.load import Configuration
+from checkrein.config.plugins import build_policies
+from checkrein.config.settings import Settings
+from checkrein.errors import ProxyError
+from checkrein.offline import Offline
+from checkrein.store.records import Session
+from checkrein.wire import APIS
+
+
+class Canned:
+    """`reply` is a list of chunks, or a function from the request's body to a status and bytes."""
+
+    def __init__(self, reply, gap=0):
+        self.reply, self.gap, self.raw = reply, gap, []
+
+    @property
+    def bodies(self):
+        return list(map(json.loads, self.raw))
+
+    async def send(self, outgoing):
+        self.raw.append(outgoing.body)
+        status, *chunks = self.reply(json.loads(outgoing.body)) if callable(self.reply) else (200, *self.reply)
+        left = filter(None, chunks)
+
+        async def read():
+            if self.gap:
+                await asyncio.sleep(self.gap)
+            return next(left, b"")
+
+        kind = "text/event-stream" if b"".join(chunks).startswith((b"data:", b"event:")) else "application/json"
+        return SimpleNamespace(status=status, headers=[("Content-Type", kind)], read=read, close=lambda: None)
+
+    async def close(self):
+        pass
+
+
+def sender(model, **given):
+    """Returns an engine, and a function that sends it a request, in a new session unless one is named."""
+    settings = Settings.model_validate(given)
+    policies = build_policies([("policies", entry) for entry in settings.policies], Path())
+    proxy, numbers = Offline(Configuration(settings, policies), model), itertools.count()
+
+    async def send(api, body, session=None):
+        session = session or f"s{next(numbers)}"
+        raw = body if isinstance(body, bytes) else json.dumps(body).encode()
+        passage, reply = await proxy.request(APIS[api], raw, session)
+        if passage.error and (not isinstance(passage.error, ProxyError) or passage.error.status == 500):
+            raise passage.error
+        reply.session = await proxy.engine.keeper.transact(lambda transaction: transaction.get(Session, session))
+        return reply
+
+    return proxy.engine, send
+
+
+@contextlib.asynccontextmanager
+async def offline(model, **settings):
+    engine, send = sender(model, **settings)
+    try:
+        yield send
+    finally:
+        await engine.keeper.close()
