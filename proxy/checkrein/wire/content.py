@@ -24,16 +24,22 @@ def read_content(content: Any) -> tuple[str, int, str]:
         return content or "", 0, ""
     parts = content if isinstance(content, list) else [content]
     text = "\n".join(part["text"] for part in parts if _is_text(part))
-    others = [as_object(part) or {"value": part} for part in parts if not _is_text(part)]
+    others = [_unmarked(part) for part in parts if not _is_text(part)]
     if not others:
         return text, 0, ""
-    unmarked = [{key: value for key, value in part.items() if key != "cache_control"} for part in others]
-    return text, sum(map(opaque_tokens, unmarked)), digest(dumps_text(unmarked))
+    return text, sum(map(opaque_tokens, others)), digest(dumps_text(others))
 
 
-def opaque_tokens(part: Json) -> int:
+def _unmarked(part: Any) -> Any:
+    """Clients move their cache marks from turn to turn."""
+    if isinstance(part, dict) and "cache_control" in part:
+        return {key: value for key, value in part.items() if key != "cache_control"}
+    return part
+
+
+def opaque_tokens(part: Any) -> int:
     """A guess, since base64 is not text, and providers don't say how they count it."""
-    kind = part.get("type")
+    kind = as_object(part).get("type")
     if kind in _IMAGE_TYPES:
         return _IMAGE_TOKENS
     if kind == "thinking":

@@ -9,6 +9,7 @@ MAX_DEPTH = 200
 
 # Other threads get their turn between two slices.
 _SLICE = 1 << 16
+_PASSES = 8
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
 _NOT_PUNCTUATION = _NOT_BRACKETS.replace(b",", b"")
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
@@ -35,8 +36,14 @@ def check_depth(raw: bytes, above: int) -> None:
     if raw.count(b"[") + raw.count(b"{") + above <= MAX_DEPTH:
         return
     for steps in _steps(raw, _NOT_BRACKETS):
-        if max(accumulate(memoryview(steps).cast("b"), initial=above)) > MAX_DEPTH:
-            raise too_deep()
+        # Each pass takes off one level at most, and what is left of ordinary JSON is too short to matter.
+        left = steps
+        for _ in range(_PASSES):
+            left = left.replace(b"\x01\xff", b"")
+        if above + _PASSES + left.count(1) > MAX_DEPTH:
+            deepest = max(accumulate(memoryview(steps).cast("b"), initial=above))
+            if deepest > MAX_DEPTH:
+                raise too_deep()
         above += 2 * steps.count(1) - len(steps)
 
 
