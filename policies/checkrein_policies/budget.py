@@ -29,12 +29,12 @@ class Budget(Policy):
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
-        if not self.limits():
-            raise ValueError("it limits nothing. Give `tokens`, `usd`, `calls` or `duration`")
         if self.scope == "session" and self.window:
             raise ValueError("`window` is for shared spend. Add `scope: key`, `team` or `global`")
         if self.scope != "session" and self.duration is not None:
             raise ValueError("`duration` is for a session. Put it in a budget of its own, without `scope`")
+        if not self.limits():
+            raise ValueError("it limits nothing. Give `tokens`, `usd`, `calls` or `duration`")
         return self
 
     def limits(self) -> list[Limit]:

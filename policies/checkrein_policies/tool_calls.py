@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from pydantic import Field
 
-from checkrein import Call, Policy, Remark, Reorder, Reply, Retry, Tool, ToolCall
+from checkrein import Call, KeepOrder, Policy, Remark, Reorder, Reply, Retry, Tool, ToolCall
 from checkrein_policies.schemas import UnusableSchema, faults
 
 _SECONDS = 2.0
@@ -36,15 +36,17 @@ class ToolCalls(Policy):
         return orders
 
     def watches(self, call: Call) -> bool:
-        return call.attempt < self.retries and bool(call.tools)
+        return bool(call.tools)
 
-    async def after_call(self, call: Call, reply: Reply) -> list[Retry | Remark] | None:
+    async def after_call(self, call: Call, reply: Reply) -> list[Retry | Remark | KeepOrder] | None:
         # An action in the text has no id, and no schema. A reply that the output limit cut would be cut again.
         made = [made for made in reply.calls if made.id]
         if not made or reply.cut:
             return None
         tools = {tool.name: tool for tool in call.tools}
-        return await asyncio.to_thread(_judge, made, tools, call.all_tools_known)
+        may_retry = call.attempt < self.retries
+        verdicts = await asyncio.to_thread(_judge, made, tools, call.all_tools_known) if may_retry else []
+        return [*verdicts, KeepOrder()]
 
 
 def _judge(calls: Sequence[ToolCall], tools: Mapping[str, Tool], all_known: bool) -> list[Retry | Remark]:

@@ -5,7 +5,7 @@ from checkrein.durations import Duration, format_duration
 from checkrein.history import History, Kind, Message, Reply, Step, Tool, ToolCall
 from checkrein.limits import Balance, Limit, Scope, Spend
 from checkrein.policy import AskError, Call, Notice, Outcome, Policy
-from checkrein.verdicts import After, Before, Note, Remark, Remove, Reorder, Replace, Retry, Stop
+from checkrein.verdicts import After, Before, KeepOrder, Note, Remark, Remove, Reorder, Replace, Retry, Stop
 from checkrein.windows import Window
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Call",
     "Duration",
     "History",
+    "KeepOrder",
     "Kind",
     "Limit",
     "Message",

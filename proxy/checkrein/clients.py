@@ -80,6 +80,8 @@ class Client(_Columns):
     """The status of a stop that is an error, where it retries 402."""
     acts_in_text: bool = False
     """Its actions are in the text of a reply, so a reply that may be withdrawn is held back whole."""
+    sorts_calls: bool = False
+    """It sorts a reply's calls, and their results, by id."""
     session_headers: list[str] = []
     """Headers that hold its session's id."""
     parent_headers: list[str] = []
@@ -123,7 +125,9 @@ class Client(_Columns):
     def _can_be_recognised(self) -> Self:
         if self.ends and self.ends.tool and not self.ends.argument:
             raise ValueError("`ends.tool` needs `ends.argument`, the argument that takes the text")
-        if not self.when and (self.error_status or self.acts_in_text or (self.ends and not self.ends.tool)):
+        if not self.when and (
+            self.error_status or self.acts_in_text or self.sorts_calls or (self.ends and not self.ends.tool)
+        ):
             raise ValueError("this row needs `when`, or it would change the stops of every client")
         if any(not re.compile(pattern).groups for pattern in self.exit_statuses):
             raise ValueError("each of `exit_statuses` needs a group around the number")

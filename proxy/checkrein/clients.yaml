@@ -1,6 +1,6 @@
 # What is known about the agents that call the proxy. `clients.py` explains the columns.
 #
-# `when`, `ends`, `error_status` and `acts_in_text` describe one client: the first row that matches a request and has
+# `ends`, `error_status`, `acts_in_text` and `sorts_calls` are for the requests that fit `when`: the first row that has
 # the column decides. Most clients can't be told from their requests, so the other columns hold for all of them.
 
 - name: smolagents CodeAgent, structured
@@ -18,6 +18,10 @@
     - {tool: python_interpreter, start: "```py(?:thon)?\\s*\\n", end: "\n```"}
     - {tool: python_interpreter, start: '"code":\s*"', end: '"}'}
   final_commands: ['(?m)^\s*final_answer\(']
+
+- name: smolagents ToolCallingAgent
+  when: {system: solve any task using tool calls}
+  sorts_calls: true
 
 - name: smolagents
   # Given plain text, its ToolCallingAgent goes on until its step cap.

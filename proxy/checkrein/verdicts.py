@@ -78,6 +78,11 @@ class Reorder:
 
 
 @dataclass(frozen=True)
+class KeepOrder:
+    """Have the agent take this reply's calls in the model's order. A client that sorts them gets the ids in order."""
+
+
+@dataclass(frozen=True)
 class Remark:
     """Change nothing, but count `action` in the metrics and record it in the journal."""
 
@@ -89,4 +94,4 @@ class Remark:
 
 Edit = Note | Replace | Remove | Reorder
 Before = Stop | Edit | Remark | Sequence[Stop | Edit | Remark] | None
-After = Stop | Retry | Remark | Sequence[Stop | Retry | Remark] | None
+After = Stop | Retry | KeepOrder | Remark | Sequence[Stop | Retry | KeepOrder | Remark] | None

@@ -61,7 +61,6 @@ def test_results_reach_the_model_in_the_order_in_which_its_history_lists_the_cal
     assert results == listed
 
 
-@pytest.mark.xfail(strict=True, reason="smolagents joins the results, sorted by id, into one text with no boundaries")
 def test_results_reach_the_model_in_the_order_in_which_it_made_the_calls(model, serve, sandbox):
     made, _, results = orders(model, serve, sandbox)
     assert results == made

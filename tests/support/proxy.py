@@ -23,7 +23,7 @@ ADMIN_TOKEN = "test-admin-token"
 
 def clean_environment(folder, **variables):
     """The environment without the user's own settings, keys and proxies."""
-    unwanted = ("CHECKREIN_", "OPENAI_", "ANTHROPIC_")
+    unwanted = ("CHECKREIN_", "OPENAI_", "ANTHROPIC_", "PYTHONDONTWRITEBYTECODE")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(unwanted) and not k.lower().endswith("_proxy")}
     return {**kept, "CHECKREIN_STATE_DIR": str(Path(folder) / "state"), **variables}
 

@@ -13,11 +13,12 @@ from checkrein.errors import SetupError
 @click.command("policies")
 def command() -> None:
     """List the installed policies and their settings."""
+    broken = []
     for name in installed_policies():
         try:
             kind = load_class(name, Path())
         except SetupError as error:
-            click.echo(f"{name}: {error}\n")
+            broken.append(f"{name}: {error}")
             continue
         summary = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
         click.echo(f"{click.style(name, bold=True)}: {summary}")
@@ -27,3 +28,5 @@ def command() -> None:
     for name, entries in ready_made_lists().items():
         click.echo(f"{click.style(name, bold=True)} is the list: {', '.join(entry.use for entry in entries)}")
     click.echo("Every policy also takes name, shadow, models, keys, teams and on_error.")
+    if broken:
+        raise SetupError(" ".join(broken))

@@ -64,11 +64,12 @@ def _private(configuration: Configuration) -> Configuration:
 
 
 async def _run(configuration: Configuration, words: tuple[str, ...]) -> int:
+    inherited = dict(os.environ)  # Before LiteLLM adds to it.
     service = Service(configuration)
     await service.start()
     try:
         try:
-            environment = child_environment(os.environ, configuration.settings, service.url)
+            environment = child_environment(inherited, configuration.settings, service.url)
             status = await _wait_for(connected_command(words, environment), environment)
         except OSError as error:
             click.echo(printable(f"checkrein: can't run {words[0]}: {error.strerror}."), err=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 import sys
@@ -62,6 +63,8 @@ async def _serve(flags: Flags, configuration: Configuration) -> None:
     on_signal("SIGINT", end)
     on_signal("SIGHUP", lambda: signals.put_nowait("reload"))
     await service.start()
+    # What exists now stays for good, and the collector needn't walk through it again.
+    gc.freeze()
     try:
         _greet(service)
         while await signals.get() == "reload":

@@ -13,6 +13,8 @@ import yaml
 from checkrein.errors import SetupError
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:file:(?P<file>[^}]+)|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?)\}")
+# PyYAML refuses a tab even at the end of a line.
+_TRAILING_TAB = re.compile(r"(?m)(?<![ \t])(?= *\t)[ \t]++(?=\r?$)")
 _MOST_VALUES = 200_000
 _BOMS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -107,7 +109,7 @@ def _parse(text: str) -> Any:
             return json.loads(text, object_pairs_hook=_without_repeats)  # YAML refuses JSON's tabs.
         except json.JSONDecodeError:
             pass  # YAML's flow style begins the same way, and its parser words the error.
-    return show(yaml.load(re.sub(r"\$\{[\w:/.@-]+\}", hide, re.sub(r"(?m)^[ \t]+(?=\r?$)", "", text)), _Loader))
+    return show(yaml.load(re.sub(r"\$\{[\w:/.@-]+\}", hide, _TRAILING_TAB.sub("", text)), _Loader))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -62,6 +62,11 @@ def _build(entry: PolicyEntry, folder: Path, taken: set[str]) -> Installed:
         raise SetupError(f'{kind.__name__} has a setting "{clash}", which every policy takes already. Rename it.')
     if entry.name in taken:
         raise SetupError(f'another policy is named "{entry.name}" too. Give each its own name.')
+    for setting, value in (entry.model_extra or {}).items():
+        field = kind.model_fields.get(setting)
+        # pydantic would read `true` as 1.
+        if isinstance(value, bool) and field and field.annotation in (int, float, int | None, float | None):
+            raise SetupError(f"{setting}: should be a number.")
     labels = (f"{entry.use}#{number}" if number > 1 else entry.use for number in range(1, len(taken) + 2))
     name = entry.name or next(label for label in labels if label not in taken)
     try:

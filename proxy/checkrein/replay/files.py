@@ -49,8 +49,9 @@ def _records(name: str, text: IO[str]) -> Iterator[tuple[int, Any]]:
             # A fault with a line break after it is no mere end of what has been read so far.
             place = getattr(error, "pos", at)
             if ended or buffer.find("\n", place) >= 0 or len(buffer) - at > _LARGEST_RECORD:
-                # A line that was cut short shows its fault only at the start of the next.
-                where = line + buffer[at:place].rstrip().count("\n")
+                # In JSON Lines, where a record has more than its brace on its first line, that line is the bad one.
+                is_indented = buffer[at : at + 80].partition("\n")[0].strip() == "{"
+                where = line + (buffer[at:place].rstrip().count("\n") if is_indented else 0)
                 said = getattr(error, "msg", "too long or too deeply nested").removesuffix(" at")
                 raise SetupError(f"{name}: line {where}: not JSON ({said}). Mend or remove that line.") from None
             more = text.read(max(_CHUNK, len(buffer) - at))

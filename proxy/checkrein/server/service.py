@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import logging
 import socket
 import time
@@ -70,8 +69,6 @@ class Service:
             raise
         load_vocabulary()
         load_price_map()
-        # What exists now stays for good, and the collector needn't walk through it again.
-        gc.freeze()
         self.keeper.start()
         self.url = await self._listen(listeners[0], self._serve_main)
         self.admin_url = await self._listen(listeners[1], self._serve_operator) if settings.admin.listen else self.url

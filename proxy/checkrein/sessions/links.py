@@ -58,7 +58,7 @@ def _pages(transaction: Transaction, key: str) -> Iterator[list[Link]]:
         yield page.links
 
 
-def _candidates(transaction: Transaction, key: str, fits: Callable[[Link], bool]) -> Iterator[tuple[Link, Thread]]:
+def _candidates(transaction: Transaction, key: str, fits: Callable[[Link], object]) -> Iterator[tuple[Link, Thread]]:
     """Newest first."""
     for page in _pages(transaction, key):
         links = [link for link in reversed(page) if fits(link)]
@@ -77,28 +77,27 @@ def find_thread(transaction: Transaction, scope: str, request: Fingerprint) -> M
                 return Match(link.session, thread, length)
     if not request.reply:
         return None
-    marks = request.marks()
-    start, context = request.reply.start, request.context(request.reply.start)
+    marks, start = request.marks(), request.reply.start
+    task, before = request.context(start)
 
     def score(link: Link) -> int:
         return sum(mark in marks for mark in link.marks)
 
     def is_distinct(link: Link) -> bool:
         # A bare "OK" could be anybody's.
-        shared = sum(ours == theirs != "" for ours, theirs in zip(context, link.context, strict=True))
-        return score(link) > 0 and score(link) + shared >= 2
+        return score(link) + (link.context[1] == before != "") >= 2
 
-    searches = [(request.at(start), lambda link: score(link) > 0), *((mark, is_distinct) for mark in marks[:3])]
-    for name, fits in searches:
-        best: tuple[tuple[int, int, int], Match] | None = None
-        for link, thread in _candidates(transaction, digest(scope, name), fits):
+    best: tuple[tuple[int, int, int], Match] | None = None
+    for name in (request.at(start), *marks[:3]):
+        # After a near match, only a call's id is telling enough to find a better one.
+        if best and not name.startswith("i"):
+            break
+        for link, thread in _candidates(transaction, digest(scope, name), is_distinct if name in marks else score):
             repeat = thread.head == request.head
             is_open = thread.head == link.request or (repeat and thread.unanswered)
-            rank = (score(link), link.context[0] == context[0], 2 if is_open else int(repeat))
+            rank = (score(link), link.context[0] == task, 2 if is_open else int(repeat))
             if best is None or rank > best[0]:
                 best = rank, Match(link.session, thread, start, branch=not (is_open or repeat))
             if is_open and rank[1] and rank[0] == min(len(marks), len(link.marks)):
-                break
-        if best:
-            return best[1]
-    return None
+                return best[1]
+    return best[1] if best else None

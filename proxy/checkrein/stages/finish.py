@@ -91,6 +91,9 @@ async def _report(passage: Passage, error: Exception, settling: list[asyncio.Tas
     if not isinstance(error, ProxyError):
         log(logging.ERROR, "internal_error", session=passage.session, error=error)
         error = ProxyError(500, "internal_error", "checkrein has a fault of its own. Its log has the trace.")
+    elif isinstance(error, StoreError):
+        # Its cause is in the log. The store's address is not an agent's business.
+        error = StoreError("The proxy's store is unavailable, so it can't keep its books. Try again.")
     elif error.status in (502, 504):
         log(logging.WARNING, error.code, session=passage.session, cause=error.message)
     passage.result = "refused" if error.status < 500 else "failed"

@@ -1,5 +1,6 @@
 """`before_call` and `after_call`: asks the policies, and gives them their view of the call."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from checkrein.counting.prices import to_usd
@@ -19,13 +20,14 @@ from checkrein.stages.reserve import shadow_stop
 from checkrein.store.base import Transaction
 from checkrein.store.ledger import Books
 from checkrein.store.records import Session, Stopped
-from checkrein.verdicts import Note, Remark, Remove, Reorder, Replace, Retry, Stop
+from checkrein.verdicts import KeepOrder, Note, Remark, Remove, Reorder, Replace, Retry, Stop
 
 MOST_RETRIES = 10
 """For one request, whatever the policies ask for."""
 
+_PLAIN_ID = re.compile(r"[\w.:-]+", re.ASCII)
 _BEFORE = (Stop, Note, Replace, Remove, Reorder, Remark)
-_AFTER = (Stop, Retry, Remark)
+_AFTER = (Stop, Retry, KeepOrder, Remark)
 
 
 def spend_of(session: Session) -> Spend:
@@ -181,4 +183,15 @@ async def after_call(passage: Passage, attempt: Attempt) -> Stopped | Withdrawal
             if possible and not policy.shadow:
                 passage.changed_by(policy.name)
                 return Withdrawal(policy.name, str(retry.note), reply)
+        if any(isinstance(verdict, KeepOrder) for verdict in found):
+            _keep_order(passage, attempt, policy)
     return None
+
+
+def _keep_order(passage: Passage, attempt: Attempt, policy: Installed) -> None:
+    ids = [action.id for action in attempt.received.reading.actions]
+    swappable = len(set(ids)) == len(ids) and all(_PLAIN_ID.fullmatch(call_id) for call_id in ids)
+    if swappable and ids != sorted(ids) and any(client.sorts_calls for client in passage.clients):
+        passage.record(policy, "keep_order")
+        if not policy.shadow:
+            attempt.received.sort_ids()

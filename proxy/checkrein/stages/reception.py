@@ -9,8 +9,9 @@ from checkrein.stages.downstream import Downstream
 from checkrein.upstream.interface import Answer, Recorded
 from checkrein.wire import sse
 from checkrein.wire.api import Api, Part
+from checkrein.wire.call_ids import with_ids
 from checkrein.wire.rawjson import loads_object
-from checkrein.wire.views import Reading
+from checkrein.wire.views import Action, Reading
 
 MAX_HELD_BYTES = 256 << 20
 
@@ -83,6 +84,13 @@ class Reception:
     @property
     def usage_is_final(self) -> bool:
         return self._reader is None or self._reader.usage_is_final
+
+    def sort_ids(self) -> None:
+        """Deals the calls' own ids out again, in ascending order. The calls must all be held."""
+        actions = self.reading.actions
+        ids = dict(zip((action.id for action in actions), sorted(action.id for action in actions), strict=True))
+        self.body, self.held = with_ids(self.body, ids), [with_ids(event, ids) for event in self.held]
+        self.reading.actions = tuple(Action(ids[action.id], action.name, action.arguments) for action in actions)
 
     async def take(self, downstream: Downstream | None, hold: Hold) -> None:
         """With no downstream, the reply is for the proxy itself."""

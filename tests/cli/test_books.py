@@ -1,0 +1,112 @@
+"""`sessions`, `budgets`, `check` and `policies`."""
+
+import json
+
+import pytest
+
+from tests.support.agent import Agent
+from tests.support.model import Turn
+from tests.support.proxy import ADMIN_TOKEN
+
+POLICIES = [
+    {"use": "rewrite", "target": "task", "append": "Be brief."},
+    {"use": "budget", "calls": 2},
+    {"use": "budget", "name": "monthly", "scope": "global", "window": "1mo", "usd": 5},
+]
+
+
+@pytest.fixture(params=["--config", "--store", "--url"])
+def night(request, host, model, cli):
+    """A proxy that has seen two sessions, and a way to run commands on its books."""
+    model.script = lambda request: Turn(calls=[("search", {"page": request.number})], input=1_000, output=100)
+    proxy = host(policies=POLICIES)
+    Agent(proxy.base_url("night")).hear("Find it.").run()
+    Agent(proxy.base_url("day")).hear("Find it.").call()
+    where = {"--config": proxy.config, "--store": proxy.settings["store"], "--url": proxy.url}[request.param]
+    environment = {"CHECKREIN_ADMIN_TOKEN": ADMIN_TOKEN}
+    return proxy, lambda *words, **options: cli(*words, request.param, where, env=environment, **options)
+
+
+def test_list_and_its_filters(night):
+    _, run = night
+
+    def listed(*filters):
+        return [session["id"] for session in json.loads(run("sessions", "list", "--json", *filters).stdout)["sessions"]]
+
+    assert listed() == listed("--since", "1h") == listed("--policy", "rewrite") == ["day", "night"]
+    assert listed("--state", "stopped") == listed("--policy", "budget") == ["night"]
+    assert listed("--key", "ci") == listed("--since", "2999-01-01") == []
+    assert run("sessions", "list").stdout.splitlines()[2].split()[2:] == [
+        "2",
+        "2,200",
+        "$0.007",
+        "stopped",
+        "call_budget_exceeded",
+    ]
+
+
+def test_show_tells_the_spend_the_edits_and_the_stop(night):
+    _, run = night
+    told = run("sessions", "show", "night").stdout
+    for line in (
+        "rewrite rewrote 1 message",
+        "call 2  gpt-4o: 1,000 in, 100 out, $0.0035; 2,200 so far",
+        "by budget, call_budget_exceeded: the call budget is used up (2 of 2 calls used)",
+    ):
+        assert line in told
+    assert run("sessions", "show", "nobody", status=1).stderr == 'There is no session "nobody".\n'
+
+
+def test_stop_and_resume_reach_a_running_proxy(night):
+    proxy, run = night
+    run("sessions", "stop", "day")
+    assert "operator" in Agent(proxy.base_url("day")).hear("More.").call().text
+    run("sessions", "resume", "night", "--calls", 1)
+    assert Agent(proxy.base_url("night")).hear("More.").call().calls
+
+
+def test_budgets_are_listed_and_granted(night):
+    _, run = night
+    run("budgets", "grant", "--usd", 2.5)
+    (budget,) = json.loads(run("budgets", "list", "--json").stdout)["budgets"]
+    assert (budget["policy"], budget["used"], budget["limit"]) == ("monthly", pytest.approx(3 * 0.0035), 7.5)
+    assert budget["resets"] in run("budgets", "list").stdout
+    assert "No shared budget" in run("budgets", "grant", "--tokens", 5, status=1).stderr
+
+
+def test_a_models_name_cannot_act_on_the_terminal(host, cli):
+    proxy = host()
+    Agent(proxy.base_url("s"), model="m\x1b[2J\nforged").hear("Hi.").call()
+    assert r"m\x1b[2J\nforged" in cli("sessions", "show", "s", "--config", proxy.config, color=True).stdout
+
+
+def test_a_missing_store_is_not_made(cli, tmp_path):
+    assert "There is no store" in cli("sessions", "list", status=2).stderr and not (tmp_path / "state").exists()
+
+
+def test_check_shows_a_models_way_and_no_key(cli, tmp_path):
+    (tmp_path / "checkrein.yaml").write_text(
+        "aliases: {fast: gpt-4o}\nupstreams: [{name: local, url: 'http://127.0.0.1:1/v1', apis: [chat], api_key: SECRET}]"
+    )
+    shown = cli("check", "--model", "fast").stdout
+    for line in (
+        "alias of gpt-4o",
+        "local: http://127.0.0.1:1/v1, with the key that the proxy holds",
+        "input $2.5, output $10",
+    ):
+        assert line in shown
+    assert "messages   no upstream" in shown and "No budget is set" in shown and "SECRET" not in shown
+
+
+def test_check_exits_2_on_a_mistake(cli, tmp_path):
+    (tmp_path / "wrong.yaml").write_text("lissen: 1")
+    assert (
+        cli("check", "wrong.yaml", status=2).stderr == 'wrong.yaml: unknown setting "lissen". Did you mean "listen"?\n'
+    )
+
+
+def test_policies_lists_settings_with_their_defaults(cli):
+    shown = cli("policies").stdout
+    assert (
+        "max_wait (duration; default 1m)" in shown and "scope (session | key | team | global; default session)" in shown
+    )

@@ -1,0 +1,140 @@
+import codecs
+import json
+
+import pytest
+
+from checkrein.config.load import Flags, load
+from checkrein.errors import SetupError
+
+PLAIN = "listen: 127.0.0.1:5000\nstop: {message: 'Schluß: {detail}'}\npolicies:\n  - {use: budget, tokens: 500_000, usd: 2}\n"
+
+
+@pytest.fixture
+def loaded(tmp_path):
+    def read(text, **flags):
+        path = tmp_path / "checkrein.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(Flags(config=path, **flags))
+
+    return read
+
+
+def described(configuration):
+    return [policy.describe() for policy in configuration.policies]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + PLAIN.encode(),
+        PLAIN.encode("utf-16"),
+        PLAIN.encode("utf-16-le"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", " \t\n\t\n"),
+        "---\n" + PLAIN.rstrip(),
+        PLAIN + "admin:\n  # token: later\n",
+        json.dumps(
+            {
+                "listen": 5000,
+                "stop": {"message": "Schluß: {detail}"},
+                "policies": [{"use": "budget", "tokens": 500000, "usd": 2}],
+            },
+            indent="\t",
+        ),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(loaded, saved):
+    configuration = loaded(saved)
+    assert configuration.settings.listen == "127.0.0.1:5000"
+    assert configuration.settings.stop.message == {"default": "Schluß: {detail}"}
+    assert described(configuration) == ["budget (tokens=500000, usd=2)"]
+
+
+def test_an_empty_file_gives_the_default_list(loaded):
+    assert described(loaded("")) == ["tracebacks", "tool_output", "errors", "loops", "final_answer"]
+    assert described(loaded("policies: []")) == []
+
+
+def test_references_read_variables_and_files_as_text(loaded, monkeypatch, tmp_path):
+    monkeypatch.setenv("ODD", "a: [b, #c")
+    monkeypatch.setenv("LIMIT", "70")
+    (tmp_path / "secret").write_text("from-a-file\n")
+    configuration = loaded(
+        "admin: {token: ${file:secret}}\nsessions: {fixed: ${ODD}}\naliases: {a: '${UNSET:-b}', c: '$${D}'}\n"
+        "policies: [{use: budget, tokens: ${LIMIT}}]"
+    )
+    settings = configuration.settings
+    assert (settings.admin.token, settings.sessions.fixed) == ("from-a-file", "a: [b, #c")
+    assert settings.aliases == {"a": "b", "c": "${D}"} and configuration.policies[0].limits[0].amount == 70
+
+
+def test_on_is_a_word_and_1e6_a_number(loaded):
+    policies = loaded(
+        "policies: [{use: webhook, url: 'http://127.0.0.1:1/secret', on: [stop]}, {use: budget, tokens: 1e6}]"
+    ).policies
+    assert list(policies[0].policy.on) == ["stop"] and policies[1].limits[0].amount == 1_000_000
+    assert "secret" not in policies[0].describe()
+
+
+def test_flags_win_over_the_file(loaded):
+    configuration = loaded(PLAIN, listen="127.0.0.1:6000", budget_tokens=900_000, upstream="http://127.0.0.1:1/v1")
+    assert (configuration.settings.listen, configuration.settings.upstreams[0].url) == (
+        "127.0.0.1:6000",
+        "http://127.0.0.1:1/v1",
+    )
+    assert described(configuration) == ["budget (tokens=900000, usd=2)"]
+    assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == ["final_answer", "budget (usd=1.0)"]
+
+
+def test_a_relative_store_lies_beside_the_file(loaded, tmp_path):
+    assert loaded("store: sqlite:books.db").store_url == f"sqlite:{tmp_path}/books.db"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            "policies: [{use: budget, token: 5}]",
+            'policies[0] (budget): unknown setting "token". Did you mean "tokens"?',
+        ),
+        ("polices: []", 'unknown setting "polices". Did you mean "policies"?'),
+        (
+            "upstreams: [{url: 'http://127.0.0.1/v1', apikey: x}]",
+            'upstreams[0]: unknown setting "apikey". Did you mean "api_key"?',
+        ),
+        ("policies: [budgte]", 'no such policy. Did you mean "budget"?'),
+        ("policies: [budget]", "it limits nothing"),
+        ("policies: [{use: budget, tokens: -1}]", "tokens: should be greater than or equal to 0"),
+        ("policies: [{use: budget, tokens: true}]", "tokens: should be a number"),
+        ("policies: [{use: budget, duration: soon}]", "Write it like 90s"),
+        ("policies: [{use: budget, usd: 1, window: 1d}]", "Add `scope"),
+        ("policies: [{use: budget, usd: 1, scope: team}]", "Add `keys`"),
+        ("policies: [{use: lean, max_tokens: 5}]", "write them out"),
+        ("policies: [{use: 'rules.py:Mine'}]", "Put it beside the configuration"),
+        ("policies: [{use: 'json:JSONDecoder'}]", "must subclass checkrein.Policy"),
+        ("policies: [{use: errors, name: a}, {use: loops, name: a}]", "its own name"),
+        ("policies:", "Write [] for no policies"),
+        ("listen: 1\nlisten: 2", 'line 2: "listen" is given twice'),
+        ("listen: [", "line 1"),
+        ("admin:\n\ttoken: x", "line 2"),
+        ("- listen", "must be a map"),
+        ("listen: localhost", "Write it like 127.0.0.1:4141"),
+        ("store: postgres://x", "a store is sqlite:"),
+        ("admin: {token: '${NOT_SET_ANYWHERE}'}", "admin.token: the variable NOT_SET_ANYWHERE is not set"),
+        ("stop: {message: '{cost}'}", "unknown placeholder {cost}"),
+        ("upstreams: [{url: 'localhost:11434'}]", "not a URL"),
+        ("upstreams: [{name: empty}]", "either `url` or `litellm`"),
+        ("keys: [{name: a, key: SECRET}]", "needs `api_key`"),
+        ("listen: 0.0.0.0:1\nupstreams: [{url: 'http://127.0.0.1/v1', api_key: SECRET}]", "Add `keys`"),
+        ("listen: 0.0.0.0:1\nupstreams: [{litellm: {}}]", "Add `keys`"),
+        ("clients: [{name: x, results: ['(']}]", "clients[0].results[0]: not a regular expression"),
+        ("a: &a [*a]", "expand without end"),
+        ("stop: {message: Schlu\xdf}".encode("latin-1"), "Save the file as UTF-8"),
+    ],
+)
+def test_a_mistake_gets_one_line_with_its_place_and_its_mend(loaded, text, said):
+    with pytest.raises(SetupError) as error:
+        loaded(text)
+    assert said in str(error.value) and "checkrein.yaml: " in str(error.value)
+    assert "\n" not in str(error.value) and "SECRET" not in str(error.value)
