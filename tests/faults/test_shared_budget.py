@@ -25,9 +25,8 @@ def billed(model):
     return sum(map(sum, model.billed))
 
 
-@pytest.mark.parametrize(
-    ("unit", "limit"), [("tokens", BUDGET), pytest.param("usd", BUDGET / 10**6, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("unit", "limit"), [("tokens", BUDGET), ("usd", BUDGET / 10**6)])
 def test_64_clients_of_one_session_spend_between_90_and_100_percent_of_its_budget(tmp_path, unit, limit):
     settings = {"policies": [{"use": "budget", unit: limit}], "prices": {"*": {"input": 1, "output": 1}}}
     with ScriptedModel(slow_model) as model, Proxy(tmp_path, model.url, **settings) as proxy:
