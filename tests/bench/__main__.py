@@ -38,11 +38,12 @@ async def cpu(rig, options):
                     await measure(server, load, results[label])
         relay = results["relay"]
         for label, result in results.items():
+            ratio = result.per_request / relay.per_request
             added = [percentile(result.seconds, share) - percentile(relay.seconds, share) for share in (0.5, 0.99)]
             first = percentile(result.first_token, 0.5) - percentile(relay.first_token, 0.5)
             print(
-                f"{name:7}{label:10}{result.per_request * 1000:8.2f} ms CPU {result.per_request / relay.per_request:6.2f} x"
-                f" relay; latency {added[0]:+.1f} ms median, {added[1]:+.1f} ms p99; first byte {first:+.1f} ms;"
+                f"{name:7}{label:10}{result.per_request * 1000:8.2f} ms CPU {ratio:6.2f} x relay;"
+                f" latency {added[0]:+.1f} ms median, {added[1]:+.1f} ms p99; first byte {first:+.1f} ms;"
                 f" {max(result.memory):.0f} MB"
             )
 

@@ -86,7 +86,8 @@ def test_a_missing_store_is_not_made(cli, tmp_path):
 
 def test_check_shows_a_models_way_and_no_key(cli, tmp_path):
     (tmp_path / "checkrein.yaml").write_text(
-        "aliases: {fast: gpt-4o}\nupstreams: [{name: local, url: 'http://127.0.0.1:1/v1', apis: [chat], api_key: SECRET}]"
+        "aliases: {fast: gpt-4o}\n"
+        "upstreams: [{name: local, url: 'http://127.0.0.1:1/v1', apis: [chat], api_key: SECRET}]"
     )
     shown = cli("check", "--model", "fast").stdout
     for line in (

@@ -20,7 +20,8 @@ AGENT = """
 import json, os, sys, urllib.request
 for number in range(int(sys.argv[1])):
     body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": f"Task {number}."}]}).encode()
-    print(json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))["choices"][0]["message"]["content"])
+    reply = json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))
+    print(reply["choices"][0]["message"]["content"])
 json.dump(dict(os.environ), open("environment.json", "w"))
 sys.exit(7)
 """
@@ -112,7 +113,8 @@ def test_run_says_when_there_is_no_such_command(tmp_path, model):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
 def test_run_passes_signals_and_the_terminal_and_warns_if_no_call_came(tmp_path, model, name):
-    child = "import sys, time, signal; signal.signal(signal.SIGINT, signal.SIG_DFL); print(sys.stdin.isatty(), flush=True); time.sleep(60)"
+    child = "import sys, time, signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"
+    child += "; print(sys.stdin.isatty(), flush=True); time.sleep(60)"
     ours, theirs = pty.openpty()
     command = [*CHECKREIN, "run", "--upstream", model.url, "--", sys.executable, "-c", child]
     options = {

@@ -6,7 +6,11 @@ import pytest
 from checkrein.config.load import Flags, load
 from checkrein.errors import SetupError
 
-PLAIN = "listen: 127.0.0.1:5000\nstop: {message: 'Schluß: {detail}'}\npolicies:\n  - {use: budget, tokens: 500_000, usd: 2}\n"
+PLAIN = """listen: 127.0.0.1:5000
+stop: {message: 'Schluß: {detail}'}
+policies:
+  - {use: budget, tokens: 500_000, usd: 2}
+"""
 
 
 @pytest.fixture

@@ -158,12 +158,16 @@ def reply_for(request, following):
     return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
 
 
+def answering(reply):
+    return lambda request: web.json_response(reply)
+
+
 def test_each_captured_run_is_one_session_and_a_second_run_is_another(host, model):
     captures, proxy, seen = records("captures"), host(), set()
     for capture in captures * 2:
         bodies, sessions = [request["body"] for request in capture["requests"]], set()
         for request, following in zip(capture["requests"], [*bodies[1:], bodies[-1]], strict=True):
-            model.script = lambda _, reply=reply_for(request["body"], following): web.json_response(reply)
+            model.script = answering(reply_for(request["body"], following))
             answer = proxy.http.post(proxy.url + request["path"].removeprefix("/s/abc"), json=request["body"])
             assert answer.status_code == 200 and "x-checkrein-stop" not in answer.headers
             sessions.add(session_of(answer))

@@ -134,7 +134,11 @@ class Proxy(Client):
             text = self._log.read_bytes()[seen:].decode()
             return re.search(r'(http://[\d.:]+)/v1.*(?:Watch it at |"admin_url": ")(http://[\d.:]+)\D', text, re.DOTALL)
 
-        self.url, self.admin_url = wait_until(greeting, 90).groups()
+        try:
+            self.url, self.admin_url = wait_until(greeting, 90).groups()
+        except BaseException:
+            self.kill()
+            raise
         return self
 
     def restart(self, *, kill=False):
