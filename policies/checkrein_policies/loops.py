@@ -2,7 +2,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import groupby, takewhile
+from operator import attrgetter
 
 from pydantic import Field
 
@@ -43,10 +44,13 @@ class Loops(Policy):
     """Globs for tools whose calls are not counted."""
 
     def before_call(self, call: Call) -> Note | Stop | None:
-        steps = self._recent(call.history)
         least = min(self.nudge_after, self.stop_after)
-        counts = Counter(step.call.digest for step in steps)
-        if not any(counts[step.call.digest] >= least for step in steps if step.turn == steps[-1].turn):
+        if len(call.history.steps) < least:
+            return None
+        steps = self._recent(call.history)
+        counts = Counter(map(attrgetter("call.digest"), steps))
+        latest = takewhile(lambda step: step.turn == steps[-1].turn, reversed(steps))
+        if not any(counts[step.call.digest] >= least for step in latest):
             return None
         turns = [sorted(turn, key=lambda step: step.call.digest) for _, turn in groupby(steps, lambda step: step.turn)]
         window = steps[-2 * self.stop_after :]
@@ -66,7 +70,7 @@ class Loops(Policy):
         steps_run = [step for step in steps if step.result or step.known_outcome]
         names = {step.tool for step in steps_run} if self.ignore_tools else set()
         ignored = {name for name in names if any(fnmatchcase(name, glob) for glob in self.ignore_tools)}
-        return [step for step in steps_run if step.tool not in ignored]
+        return [step for step in steps_run if step.tool not in ignored] if ignored else steps_run
 
 
 def _reaches(loop: _Loop, rounds: int) -> bool:

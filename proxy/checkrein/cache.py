@@ -38,9 +38,11 @@ class Cache(Generic[K, V]):
             self._old, self._old_sizes = self._young, self._young_sizes
             self._young, self._young_sizes, self._bytes = {}, {}, 0
         self._young[key] = value
+        self._bytes += size - self._young_sizes.get(key, -_ENTRY_BYTES)
         self._young_sizes[key] = size
-        self._bytes += size + _ENTRY_BYTES
 
     def discard(self, key: K) -> None:
         self._young.pop(key, None)
+        if (size := self._young_sizes.pop(key, None)) is not None:
+            self._bytes -= size + _ENTRY_BYTES
         self._old.pop(key, None)

@@ -168,6 +168,13 @@ def glob_matcher(globs: Iterable[str], flags: int = 0) -> Callable[[str], object
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", flags).match
 
 
+def _joined(patterns: list[re.Pattern[str]]) -> list[re.Pattern[str]]:
+    """One pattern is quicker than many. Those with groups or flags would change their meaning in it, and stay apart."""
+    plain = [pattern for pattern in patterns if not pattern.groups and pattern.flags == re.UNICODE]
+    joined = re.compile("|".join(f"(?:{pattern.pattern})" for pattern in plain) or "(?!)")
+    return [joined, *(pattern for pattern in patterns if pattern not in plain)]
+
+
 class ClientTable:
     """A user's rows, then the built-in ones."""
 
@@ -180,11 +187,12 @@ class ClientTable:
         def names(column: str) -> Callable[[str], object]:
             return glob_matcher((glob for row in rows for glob in getattr(row, column)), re.IGNORECASE)
 
+        self._describing = [row for row in rows if row.when or row.ends]
         self.parent_headers = [name for row in rows for name in row.parent_headers]
         self.session_headers = [name for row in rows for name in row.session_headers]
-        self.results, self.machine = patterns("results"), patterns("machine")
-        self.failures, self.exit_statuses = patterns("failures"), patterns("exit_statuses")
-        self.read_commands, self.wait_commands = patterns("read_commands"), patterns("wait_commands")
+        self.results, self.exit_statuses = patterns("results"), patterns("exit_statuses")
+        self.machine, self.failures = _joined(patterns("machine")), _joined(patterns("failures"))
+        self.read_commands, self.wait_commands = patterns("read_commands"), _joined(patterns("wait_commands"))
         self.final_commands, self.compaction_marks = patterns("final_commands"), patterns("compaction_marks")
         self.is_read_tool, self.is_wait_tool = names("read_tools"), names("wait_tools")
         self.is_finishing_tool = names("finishing_tools")
@@ -196,4 +204,4 @@ class ClientTable:
         self.actions = [(re.compile(action.start), action) for row in rows for action in row.actions]
 
     def matching(self, traits: Traits) -> list[Client]:
-        return [row for row in self.rows if traits.fit(row)]
+        return [row for row in self._describing if traits.fit(row)]

@@ -17,10 +17,12 @@ from checkrein.logs import log
 from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
 from checkrein.upstream.routing import Route
-from checkrein.view.conversation import Viewer
+from checkrein.view.viewer import Viewer
 
-Rewritten = tuple[str | None, tuple[tuple[Installed, int], ...]]
-"""A message's new text, if it has one, and the policies that changed it, each with the tokens that it saved."""
+Changes = tuple[tuple[Installed, int], ...]
+"""The policies that changed a message, each with the tokens that it saved."""
+Rewritten = tuple[str | None, Changes]
+"""A message's new text, if it has one, and who changed it."""
 
 
 def catalogue_for(settings: Settings) -> Catalogue:
@@ -47,7 +49,7 @@ class Engine:
         self.viewer = Viewer(self.table)
         self.catalogue = catalogue_for(settings)
         self.callers = [Caller(key.name, key.team) for key in settings.keys]
-        self.rewrites: Cache[int, Rewritten] = Cache(24 << 20)
+        self.rewrites: Cache[int, Rewritten] = Cache(16 << 20)
         self.editing = digest(Lineup(self.policies, Caller()).editing)[:8]
         self.in_flight = 0
         self.is_live = True

@@ -72,6 +72,7 @@ class Metrics:
         self._model, self._word = _Bounded(), _Bounded()
         # Looking a series up by its labels costs more than counting on it.
         self._series = functools.cache(lambda family, *labels: family.labels(*labels))
+        self._spend = functools.cache(self._spend_series)
 
     def start_at_zero(self, policies: Iterable[Installed], callers: Sequence[Caller]) -> None:
         """A counter that first appears at 1 shows no increase, and so fires no alert."""
@@ -93,11 +94,14 @@ class Metrics:
         self._series(self._requests, api, self._model(model), result).inc()
 
     def charge(self, model: str, caller: Caller, charge: Charge) -> None:
-        model, who = self._model(model), self._caller(caller)
-        for kind in _KINDS:
-            # A counter can't go down, as the late correction of a lost call may.
-            self._series(self._tokens, model, kind, *who).inc(max(getattr(charge, kind), 0))
-        self._series(self._cost, model, *who).inc(to_usd(max(charge.picos, 0)))
+        amounts = (charge.input, charge.cache_read, charge.cache_write, charge.output, to_usd(charge.picos))
+        for series, amount in zip(self._spend(self._model(model), caller), amounts, strict=True):
+            if amount > 0:  # A counter can't go down, as the late correction of a lost call may.
+                series.inc(amount)
+
+    def _spend_series(self, model: str, caller: Caller) -> list[Counter]:
+        who = self._caller(caller)
+        return [*(self._tokens.labels(model, kind, *who) for kind in _KINDS), self._cost.labels(model, *who)]
 
     def stop(self, policy: str, reason: str, caller: Caller) -> None:
         self._series(self._stops, policy, self._word(reason), *self._caller(caller)).inc()

@@ -19,6 +19,8 @@ from checkrein.server.service import Service
 
 NO_BUDGET = "No budget is set, so a run can spend without limit. Add --budget-usd or --budget-tokens."
 
+# A request frees nearly all that it allocates, so frequent collections would find nothing.
+_GC_ALLOCATIONS = 20_000
 _MANY_FILES = 65_536
 
 
@@ -65,6 +67,7 @@ async def _serve(flags: Flags, configuration: Configuration) -> None:
     await service.start()
     # What exists now stays for good, and the collector needn't walk through it again.
     gc.freeze()
+    gc.set_threshold(_GC_ALLOCATIONS)
     try:
         _greet(service)
         while await signals.get() == "reload":

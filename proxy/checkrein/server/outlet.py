@@ -29,13 +29,10 @@ class HttpOutlet:
         except ConnectionError:
             raise ClientGone from None
 
-    async def write(self, chunk: bytes) -> None:
-        await self._send(chunk, last=False)
-
     async def end(self, chunk: bytes) -> None:
-        await self._send(chunk, last=True)
+        await self.write(chunk, last=True)
 
-    async def _send(self, chunk: bytes, *, last: bool) -> None:
+    async def write(self, chunk: bytes, *, last: bool = False) -> None:
         transport, response = self._transport, self.response
         if transport is None or response is None or transport.is_closing():
             raise ClientGone

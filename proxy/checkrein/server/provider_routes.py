@@ -1,5 +1,6 @@
 """The routes that agents call: who is calling, for which session, and on which API."""
 
+import functools
 import hashlib
 from urllib.parse import quote, unquote
 
@@ -51,6 +52,9 @@ class Target:
         return APIS["responses" if self.path.startswith(("/responses", "/conversations")) else "chat"]
 
 
+_usual_target = functools.lru_cache(1_024)(Target)
+
+
 class ProviderRoutes:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -67,7 +71,8 @@ class ProviderRoutes:
         raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own keys as the API key.")
 
     async def serve(self, request: web.BaseRequest, *, draining: bool) -> tuple[web.StreamResponse, Passage]:
-        engine, target = self.engine, Target(request.rel_url.raw_path)
+        engine, path = self.engine, request.rel_url.raw_path
+        target = _usual_target(path) if len(path) < 300 else Target(path)
         api = target.model_api or target.family(request)
         outlet = HttpOutlet(request, engine.settings.upstream_timeout)
         caller = Caller()

@@ -8,8 +8,6 @@ from checkrein.history import ToolCall
 from checkrein.view.actions import split_echo
 from checkrein.view.conversation import Conversation
 
-_MODULUS = 2**89 - 1
-_FACTOR = 0x1F3D5B79A4C6E8021357
 _TAG = re.compile(r"</?\w{1,20}>")
 _NOT_WORD = re.compile(r"\W+")
 _OPENING = 64
@@ -37,16 +35,11 @@ def reply_marks(text: str, calls: Sequence[ToolCall]) -> list[str]:
 
 
 class Fingerprint:
-    def __init__(self, conversation: Conversation, seed: str = "") -> None:
+    def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         messages = conversation.messages
-        value = int(digest(seed), 16) if seed else 1
-        self.chain = chain = [value]
-        """A hash of each beginning of the history, by its number of messages."""
-        for message in messages:
-            value = (value * _FACTOR + int(message.digest, 16)) % _MODULUS
-            chain.append(value)
-        self.head = f"{value:x}"
+        self.chain = conversation.chain
+        self.head = f"{self.chain[-1]:x}"
         end = len(messages)
         while end and messages[end - 1].kind != "assistant":
             end -= 1

@@ -28,10 +28,15 @@ class Visit:
     seen: int = 0
     """How many of its messages came with the thread's earlier requests."""
     repeat: bool = False
+    is_new: bool = False
+    """Whether the store can't have anything of its session yet."""
 
     @property
     def thread_key(self) -> str:
         return thread_key(self.session.id, self.thread.number)
+
+    def unsaved(self) -> tuple[Session, Thread]:
+        return _unused_copy(self.session), replace(self.thread)
 
     def read(self, transaction: Transaction) -> tuple[Session, Thread]:
         """A session that is new has no records until its first call is booked."""
@@ -74,12 +79,12 @@ class Arrival:
         """Whether it starts a new session for certain, so that the store need not be asked."""
         return not (self.stated or self.continuation or self.fingerprint.reply or self.fingerprint.suffixes())
 
-    def opening(self, now: float) -> Visit:
+    def opening(self, now: float, configuration: str) -> Visit:
         session = self._new_session(self.fresh_id, now)
         thread = self._new_thread(session, None)
-        thread.head = self.fingerprint.head
+        thread.head, thread.configuration = self.fingerprint.head, configuration
         session.heads[thread.head] = thread.number
-        return Visit(session, thread, self.caller.own(""))
+        return Visit(session, thread, self.caller.own(""), is_new=True)
 
     def place(self, transaction: Transaction) -> Visit:
         stated = resolve_parent(transaction, self.stated, self.retention) if self.stated else None

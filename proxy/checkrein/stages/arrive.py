@@ -15,7 +15,7 @@ from checkrein.store.base import T
 from checkrein.store.records import Continuation
 from checkrein.upstream.routing import choose
 from checkrein.view.conversation import Earlier
-from checkrein.wire.request import Draft, Request
+from checkrein.wire.request import Draft
 
 _HEAVY_BODY = 1 << 20
 _HEAVY_NEWS = 48 << 10
@@ -45,7 +45,9 @@ def refuse_inference(passage: Passage) -> None:
 async def read(passage: Passage) -> None:
     engine, body = passage.engine, passage.inbound.body
     passage.stated = state_session(passage)
-    request = passage.request = await off_loop_if(len(body) > _HEAVY_BODY, lambda: Request(passage.api, body))
+    request = passage.request = await off_loop_if(
+        len(body) > _HEAVY_BODY, lambda: engine.viewer.request(passage.api, body)
+    )
     passage.lineup = engine.lineup(passage.caller, request.model)
     if engine.settings.journal.content:
         passage.as_sent = (*request.for_the_journal(), request.items)
@@ -73,8 +75,8 @@ async def identify(passage: Passage) -> None:
         refuse_inference(passage)
 
     def look() -> None:
-        passage.conversation = engine.viewer.conversation(request, earlier)
-        passage.fingerprint = Fingerprint(passage.conversation, seed or "")
+        passage.conversation = engine.viewer.conversation(request, earlier, seed or "")
+        passage.fingerprint = Fingerprint(passage.conversation)
 
     await off_loop_if(passage.heavy, look)
     conversation, retention = passage.conversation, engine.settings.sessions.retention
@@ -88,7 +90,7 @@ async def identify(passage: Passage) -> None:
         passage.continuation,
     )
     if arrival.is_opening:
-        visit = arrival.opening(engine.keeper.store.clock())
+        visit = arrival.opening(engine.keeper.store.clock(), engine.editing)
     else:
         visit = await engine.keeper.transact(arrival.place)
     passage.placed = visit

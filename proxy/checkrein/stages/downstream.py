@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
 from checkrein.errors import ProxyError
@@ -64,9 +64,13 @@ class Downstream:
         if not self.started:
             self.started = True
             await self.outlet.start(200, self._with_own(headers))
+        await self.carry_on(chunk)
+
+    def carry_on(self, chunk: bytes) -> Awaitable[None]:
+        """Writes to a stream that has started."""
         if self._keeping:
             self._written = time.monotonic()
-        await self.outlet.write(chunk)
+        return self.outlet.write(chunk)
 
     def keep_alive(self, headers: Headers) -> None:
         """While events are held back, comments keep the client and whatever lies between from timing out."""

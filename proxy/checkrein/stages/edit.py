@@ -2,16 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from checkrein.counting.tokens import count_tokens
-from checkrein.engine import Rewritten
+from checkrein.engine import Changes, Rewritten
 from checkrein.history import Message
 from checkrein.stages.arrive import off_loop_if
 from checkrein.stages.hooks import run_hook
 from checkrein.stages.passage import Passage
-from checkrein.stages.pins import apply_pins, with_messages
+from checkrein.stages.pins import apply_pins, change_messages
 from checkrein.store.journal import ConfigurationEvent
 
 _LONG_TEXT = 16 << 10
@@ -31,12 +32,34 @@ async def rewrite(passage: Passage) -> None:
 
 
 async def _rewrite_messages(passage: Passage) -> None:
-    messages, segments = passage.history.messages, passage.conversation.segments
-    cache, lineup, seen = passage.engine.rewrites, passage.policies.rewriting, passage.visit.seen
+    conversation, seen = passage.conversation, passage.visit.seen
+    lineup, done, found = conversation.rewritten
+    if lineup != passage.policies.rewriting:
+        done, found = 0, []
+    found = [*found, *await _changes(passage, conversation.messages[done:])]
+    conversation.rewritten = passage.policies.rewriting, len(conversation.messages), found
+    if not (conversation.has_system_text or conversation.partial or passage.request.has_system_field):
+        found = [*await _changes(passage, [_NO_SYSTEM_PROMPT]), *found]
     changed: dict[int, Message] = {}
-    has_system = passage.conversation.partial or any(message.kind == "system" and message.text for message in messages)
-    rested = time.monotonic()
-    for message in messages if has_system or passage.request.has_system_field else (_NO_SYSTEM_PROMPT, *messages):
+    for message, changes in found:
+        for policy, saved in changes:
+            if max(message.index, 0) >= seen:
+                passage.record(policy, "rewrite", max(message.index, 0), saved)
+            if not policy.shadow:
+                passage.changed_by(policy.name, saved)
+        if message.index < 0:
+            passage.draft.system = message.text
+        elif message.text is not message.original:
+            changed[message.index] = message
+    if changed:
+        change_messages(passage, changed)
+
+
+async def _changes(passage: Passage, messages: Sequence[Message]) -> list[tuple[Message, Changes]]:
+    """The messages that a policy rewrites, or would in shadow, as they are afterwards."""
+    cache, lineup, segments = passage.engine.rewrites, passage.policies.rewriting, passage.conversation.segments
+    found, rested = [], time.monotonic()
+    for message in messages:
         call = message.call
         key = hash((lineup, message.kind, message.text, message.first, message.failed, call and call.digest))
         known = cache.get(key)
@@ -47,19 +70,9 @@ async def _rewrite_messages(passage: Passage) -> None:
             await asyncio.sleep(0)
             rested = time.monotonic()
         text, changes = known
-        if not changes or (message.index >= 0 and not segments[message.index].source.field):
-            continue
-        for policy, saved in changes:
-            if max(message.index, 0) >= seen:
-                passage.record(policy, "rewrite", max(message.index, 0), saved)
-            if not policy.shadow:
-                passage.changed_by(policy.name, saved)
-        if text is not None and message.index < 0:
-            passage.draft.system = text
-        elif text is not None:
-            changed[message.index] = replace(message, text=text)
-    if changed:
-        passage.history = with_messages(passage.history, changed)
+        if changes and (message.index < 0 or segments[message.index].source.field):
+            found.append((message if text is None else replace(message, text=text), changes))
+    return found
 
 
 def _text(result: object) -> str:

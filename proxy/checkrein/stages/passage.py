@@ -155,6 +155,8 @@ class Passage:
 
         self.saved: dict[str, int] = {}
         """The policies that changed the request, and the tokens that each saved."""
+        self.edited: set[int] = set()
+        """The messages that are not as the agent sent them."""
         self.notices: list[Notice] = []
         self.watchers: list[Installed] = []
         self.cut_text = ""

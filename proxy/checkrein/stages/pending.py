@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from checkrein.stages.passage import Passage
 from checkrein.store.base import T, Transaction
 from checkrein.store.journal import CallEvent, Event, save_session
@@ -26,8 +28,11 @@ def with_pending(passage: Passage, work: Work[T]) -> Callable[[Transaction], T]:
     contents, pins = passage.contents, list(visit.pins) if passage.pins_changed else None
     passage.events, passage.contents, passage.pins_changed = [], {}, False
 
+    is_first, visit.is_new = visit.is_new, False
+
     def run(transaction: Transaction) -> T:
-        session, thread = visit.read(transaction)
+        session, thread = visit.unsaved() if is_first else visit.read(transaction)
+        as_read = replace(thread)
         events = list(gathered)
         if pins is not None:
             visit.save_pins(transaction, thread, pins)
@@ -39,7 +44,8 @@ def with_pending(passage: Passage, work: Work[T]) -> Callable[[Transaction], T]:
             for event in events:
                 if isinstance(event, CallEvent) and event.request and passage.kept:
                     thread.kept = (event.call, *passage.kept[1:])
-            visit.save_thread(transaction, thread)
+            if thread != as_read:
+                visit.save_thread(transaction, thread)
         save_session(transaction, session, events, thread.number)
         visit.session = session
         return result

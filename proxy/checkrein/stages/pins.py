@@ -29,7 +29,9 @@ def addresses(messages: Sequence[Message]) -> list[Address]:
     return found
 
 
-def with_messages(history: History, changed: Mapping[int, Message]) -> History:
+def change_messages(passage: Passage, changed: Mapping[int, Message]) -> None:
+    history = passage.history
+    passage.edited.update(changed)
     messages = list(history.messages)
     for index, message in changed.items():
         messages[index] = message
@@ -37,7 +39,7 @@ def with_messages(history: History, changed: Mapping[int, Message]) -> History:
         replace(step, result=changed[step.result.index]) if step.result and step.result.index in changed else step
         for step in history.steps
     ]
-    return History(tuple(messages), tuple(steps), history.attended)
+    passage.history = History(tuple(messages), tuple(steps), history.attended)
 
 
 def placed_pins(passage: Passage) -> list[tuple[int, Pin]]:
@@ -86,7 +88,7 @@ def _apply(passage: Passage, pins: Sequence[tuple[int, Pin]]) -> None:
         elif pin.policy:
             passage.changed_by(pin.policy, -count_tokens(pin.text))
     if changed:
-        passage.history = with_messages(passage.history, changed)
+        change_messages(passage, changed)
 
 
 class Editor:

@@ -1,6 +1,7 @@
 """Turns the edited history into a request for the provider, and estimates the most that it can cost."""
 
 import dataclasses
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -16,10 +17,9 @@ from checkrein.stages.pins import NOTE_MARK, addresses, placed_pins
 from checkrein.store.ledger import Claim, Demand
 from checkrein.store.records import Amount, Charge, Pin
 from checkrein.upstream.routing import choose
+from checkrein.view.conversation import PER_MESSAGE, framed_tokens
 
 _PER_REQUEST = 3
-_PER_MESSAGE = 4
-_PER_CALL = 8
 _CACHE_SECONDS = 300
 _WRAP_UP_NOTE_TOKENS = 120
 _QUOTED = 2_000
@@ -54,32 +54,30 @@ def _fill_draft(passage: Passage) -> None:
             notes[index] = f"{notes.get(index, '')}\n\n{NOTE_MARK} {pin.text}"
         elif pin.action == "message" and not messages[index].removed:
             draft.after.setdefault(conversation.items[index], []).append(pin.text)
-    touched = {
-        (conversation.items[message.index], conversation.segments[message.index].piece)
-        for message in messages
-        if message.text is not message.original or message.removed or message.index in notes
-    }
-    if not touched:
-        return
-    pieces: dict[tuple[int, int], list[str]] = {place: [] for place in sorted(touched)}
-    for message, item, segment in zip(messages, conversation.items, conversation.segments, strict=True):
-        if (texts := pieces.get((item, segment.piece))) is not None and not message.removed:
-            note = notes.get(message.index)
-            texts.append(message.text + note if note else message.text)
-    for (item, piece), texts in pieces.items():
-        draft.texts.setdefault(item, {})[piece] = "\n".join(texts) if texts else None
+    items, segments = conversation.items, conversation.segments
+    for index in sorted(passage.edited | notes.keys()):
+        item, piece = items[index], segments[index].piece
+        if piece in draft.texts.setdefault(item, {}):
+            continue
+        # A client may have joined several messages into this one text.
+        joined = [
+            at for at in range(bisect_left(items, item), bisect_right(items, item)) if segments[at].piece == piece
+        ]
+        texts = [messages[at].text + notes.get(at, "") for at in joined if not messages[at].removed]
+        draft.texts[item][piece] = "\n".join(texts) if texts else None
 
 
 def count_input(passage: Passage) -> int:
     """tiktoken's count of the request as it will be forwarded."""
-    count = _PER_REQUEST + passage.conversation.toolbox.tokens
-    for message, segment in zip(passage.history.messages, passage.conversation.segments, strict=True):
-        if not message.removed:
-            count += _PER_MESSAGE + count_tokens(message.text) + segment.opaque_tokens
-            for action in segment.source.actions:
-                count += _PER_CALL + count_tokens(action.arguments)
+    conversation = passage.conversation
+    count = _PER_REQUEST + conversation.toolbox.tokens + conversation.tokens()
+    for index in passage.edited:
+        message, segment = passage.history.messages[index], conversation.segments[index]
+        count += (0 if message.removed else framed_tokens(segment, message.text)) - framed_tokens(segment, segment.text)
     added = [pin.text for _, pin in placed_pins(passage) if pin.action in ("note", "message")]
-    return count + sum(_PER_MESSAGE + count_tokens(text) for text in [*added, passage.draft.system] if text)
+    for text in filter(None, [*added, passage.draft.system]):
+        count += PER_MESSAGE + count_tokens(text)
+    return count
 
 
 def _estimate(passage: Passage, counted: int) -> int:
@@ -135,7 +133,7 @@ def _with_message(passage: Passage, policy: str, text: str, purpose: str) -> Pla
     draft.after = before
     if plan.headers:
         passage.api.unbind_reasoning(fields)
-    extra = _PER_MESSAGE + count_tokens(text)
+    extra = PER_MESSAGE + count_tokens(text)
     tokens = passage.engine.estimator.scale(plan.model, extra)
     demand, charge = plan.demand, plan.demand.input
     if (reported := passage.reported_input) is not None:
@@ -190,7 +188,7 @@ def plan_question(passage: Passage, prompt: str, asked_for: str | None, max_toke
     facts = engine.catalogue.facts(model)
     check_price(model, facts, claims)
     output = min(max_tokens, facts.max_output or max_tokens)
-    counted = _PER_REQUEST + _PER_MESSAGE + count_tokens(prompt)
+    counted = _PER_REQUEST + PER_MESSAGE + count_tokens(prompt)
     demand = replace(demand_for(facts, engine.estimator.whole(model, counted), output), least_output=output)
     fields = passage.api.question(model, prompt)
     route = choose(engine.routes, passage.api.name, model)

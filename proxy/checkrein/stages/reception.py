@@ -49,7 +49,8 @@ class Reception:
     def __init__(self, api: Api, answer: Answer, *, stream: bool, hide_usage: bool) -> None:
         self.status = answer.status
         self.headers = answer.headers
-        self.streamed = not isinstance(answer, Recorded) and is_event_stream(answer, asked_for=stream)
+        self._reading = answer.reading if isinstance(answer, Recorded) else None
+        self.streamed = self._reading is None and is_event_stream(answer, asked_for=stream)
         self.body = b""
         self.held: list[bytes] = []
         self.continues = False
@@ -63,7 +64,6 @@ class Reception:
         self._asked_for_stream = stream
         self._hide_usage = hide_usage
         self._reader = api.reader() if self.streamed else None
-        self._reading = answer.reading if isinstance(answer, Recorded) else None
         self._hold = Hold.NOTHING
         self._holding = self._over = False
         self._deadline = 0.0
@@ -97,7 +97,9 @@ class Reception:
         try:
             if self.streamed:
                 # A stream that nobody asked for is judged whole, like the reply that it stands for.
-                await self._take_stream(downstream if self._asked_for_stream else None, hold)
+                relaying = self._take_stream(downstream if self._asked_for_stream else None, hold)
+                # In a task of its own, or each event would wake every coroutine between the server and here.
+                await asyncio.create_task(relaying)
             else:
                 await self._take_whole()
         except ProxyError as error:
@@ -120,7 +122,13 @@ class Reception:
         if downstream and (self._holding or hold is Hold.ACTIONS):
             downstream.keep_alive(self.headers)
         splitter, read, waiting = sse.Splitter(), self._answer.read, 0
+        take_text = self._reader.take_text
         while chunk := await (self._linger() if self._over else read()):
+            if self._shown and not (self._holding or self.held or splitter.waiting) and take_text(chunk) and downstream:
+                if hold is Hold.ACTIONS:
+                    downstream.sent.append(chunk)
+                await downstream.carry_on(chunk)
+                continue
             passing = self._sort(splitter.feed(chunk))
             if passing and downstream:
                 waiting = 0
@@ -176,6 +184,8 @@ class Reception:
 
     def _classify(self, event: bytes) -> Part:
         assert self._reader is not None
+        if self._shown and self._reader.take_text(event):
+            return Part.TEXT
         raw = sse.event_data(event)
         data = loads_object(raw) if raw else None
         part = Part.FILLER if data is None else self._reader.take(data)

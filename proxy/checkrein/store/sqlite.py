@@ -15,12 +15,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from checkrein.cache import Cache
 from checkrein.errors import SetupError, StoreError
 from checkrein.logs import log
-from checkrein.store.base import FORMAT, Job, R, Store, T, Writes, decode
+from checkrein.store.base import FORMAT, Job, R, Row, Store, T, Writes, decode
 
 _APPLICATION_ID = 0x636B726E
 _LOCK_SECONDS = 5.0
+_KNOWN_BYTES = 4 << 20
 _SWEEP_ROWS = 200
 _LARGE_WRITE = 1 << 18
 _LOG_BYTES = 8 << 20
@@ -79,6 +81,7 @@ class SqliteStore(Store):
         self._reading = ThreadPoolExecutor(1, "sqlite-reader")
         self._durable: bool | None = None
         self._lock = asyncio.Lock()
+        self._forget()
         self._commits = 0
         self._checkpoint_is_due = self._checkpoint_fails = False
 
@@ -113,6 +116,8 @@ class SqliteStore(Store):
         return StoreError(f"The SQLite store failed: {error}.")
 
     def _read(self, name: str) -> bytes | None:
+        if known := self._known.get(name):
+            return known.value
         try:
             row = self._writer.execute("SELECT value FROM records WHERE name = ?", (name,)).fetchone()
         except sqlite3.Error as error:
@@ -124,6 +129,8 @@ class SqliteStore(Store):
         async with self._lock:
             try:
                 await self._open_transaction(durable)
+                if (version := self._writer.execute("PRAGMA data_version").fetchone()) != self._version:
+                    self._forget(version)  # Another process has written.
                 writes = self._run(batch, self._read)
                 if not self._writer.in_transaction:
                     # SQLite may roll back when a read fails. Each write would then be committed by itself.
@@ -137,12 +144,19 @@ class SqliteStore(Store):
                 else:
                     self._writer.commit()
             except sqlite3.Error as error:
+                self._forget()
                 # On a full disk, a log that starts over has room.
                 self._checkpoint_is_due |= not _is_busy(error)
                 raise self._failure(error) from None
             finally:
                 if self._writer.in_transaction:
+                    self._forget()
                     self._writer.rollback()
+
+    def _forget(self, version: object = None) -> None:
+        self._version = version
+        self._known: Cache[str, Row] = Cache(_KNOWN_BYTES)
+        """The rows that this connection wrote last."""
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._writing, work)
@@ -191,18 +205,32 @@ class SqliteStore(Store):
             self._writer.rollback()
 
     def _write(self, writes: Writes) -> None:
-        many = self._writer.executemany
-        if gone := [(name,) for name, row in writes.rows.items() if row is None]:
+        many, known, now = self._writer.executemany, self._known, self.clock()
+        gone, changed, placed = [], [], []
+        for name, row in writes.rows.items():
+            if row is None:
+                gone.append((name,))
+                known.discard(name)
+                continue
+            old = known.get(name)
+            # Moving a row in the indexes costs more than writing it, and isn't worth a thousandth of its life.
+            if old and old.rank == row.rank and 0 <= row.expires - old.expires <= (row.expires - now) / 1000:
+                changed.append((row.value, name))
+                row = Row(row.value, old.expires, old.rank)
+            else:
+                placed.append(
+                    (name, row.value, row.expires, None if row.rank is None else name.partition(":")[0], row.rank)
+                )
+            known.put(name, row, len(row.value))
+        if gone:
             many("DELETE FROM records WHERE name = ?", gone)
-        if rows := [
-            (name, row.value, row.expires, None if row.rank is None else name.partition(":")[0], row.rank)
-            for name, row in writes.rows.items()
-            if row is not None
-        ]:
+        if changed:
+            many("UPDATE records SET value = ? WHERE name = ?", changed)
+        if placed:
             many(
                 "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
                 " SET value = excluded.value, expires = excluded.expires, kind = excluded.kind, rank = excluded.rank",
-                rows,
+                placed,
             )
         if writes.events:
             many("INSERT INTO events VALUES (?, ?, ?)", writes.events)
@@ -251,6 +279,7 @@ class SqliteStore(Store):
                 raise self._failure(error) from None
 
     def _drop_expired(self, now: float) -> None:
+        self._forget()
         with self._writer as writer:
             names = writer.execute("SELECT name FROM records WHERE expires <= ? LIMIT ?", (now, _SWEEP_ROWS)).fetchall()
             writer.executemany("DELETE FROM records WHERE name = ?", names)

@@ -1,6 +1,7 @@
 """A provider that speaks the client's API itself."""
 
 import asyncio
+import time
 import urllib.request
 from collections.abc import Collection
 
@@ -33,7 +34,6 @@ _NOT_RELAYED = HOP_HEADERS | {"alt-svc", "strict-transport-security"}
 _CONNECT_SECONDS = 15
 # Below the five seconds after which uvicorn and Node close an idle connection: a call can't be sent twice.
 _IDLE_SECONDS = 4
-_FITS_A_SOCKET = 1 << 16
 _REDACTED = b"[redacted]"
 
 
@@ -58,7 +58,7 @@ class HttpUpstream:
         self._holds_key = bool(api_key or base.raw_user)
         self._secret = (api_key or base.password or "").encode()
         self._own_secrets = own_secrets
-        self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=timeout)
+        self._patience = timeout
         self._proxy = proxy_for(base)
         self._client: aiohttp.ClientSession | None = None
 
@@ -67,7 +67,7 @@ class HttpUpstream:
             self._client = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=self._timeout,
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
                 skip_auto_headers=("User-Agent", "Content-Type", "Accept"),
                 max_field_size=1 << 16,
             )
@@ -99,19 +99,15 @@ class HttpUpstream:
                 allow_redirects=False,
                 proxy=self._proxy,
             )
-            if len(outgoing.body) < _FITS_A_SOCKET:
+            async with asyncio.timeout(self._patience):
                 response = await request
-            else:
-                # aiohttp's clock starts once the body is out, which is never if the provider has stopped reading.
-                async with asyncio.timeout(self._timeout.sock_read):
-                    response = await request
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             message = f"Can't connect to the upstream {self._name}: {_cause(error)}."
             advice = "Check its `url`, and the proxy that the environment names." if self._proxy else "Check its `url`."
             raise ProxyError(502, "upstream_unreachable", f"{message} {advice}", retry=True) from None
         except (aiohttp.ClientError, OSError) as error:
             raise _failure(self._name, error) from None
-        return _HttpAnswer(self._name, response, self._secret)
+        return _HttpAnswer(self._name, response, self._secret, self._patience)
 
     async def close(self) -> None:
         if self._client is not None:
@@ -134,9 +130,16 @@ def _failure(name: str, error: Exception) -> ProxyError:
 
 
 class _HttpAnswer:
-    def __init__(self, name: str, response: aiohttp.ClientResponse, secret: bytes) -> None:
+    def __init__(self, name: str, response: aiohttp.ClientResponse, secret: bytes, patience: float) -> None:
         self._name = name
         self._response = response
+        self._content = response.content
+        self._patience = patience
+        # One timer for the whole reply: aiohttp's `sock_read` would set a new one for every chunk.
+        self._waiting_since: float | None = None
+        self._timer = (
+            None if response.content.is_eof() else asyncio.get_running_loop().call_later(patience, self._watch)
+        )
         self.status = response.status
         # A provider's error may quote the key. A short key is a stand-in such as "ollama", which a model may well say.
         self._secret = secret if len(secret) >= (16 if response.ok else 6) else b""
@@ -152,9 +155,18 @@ class _HttpAnswer:
             and (value.isprintable() or value.replace("\t", "").isprintable())
         ]
 
+    def _watch(self) -> None:
+        silence = time.monotonic() - self._waiting_since if self._waiting_since else 0
+        if silence >= self._patience:
+            self._content.set_exception(TimeoutError())
+        else:
+            self._timer = asyncio.get_running_loop().call_later(max(self._patience - silence, 0.01), self._watch)
+
     async def read(self) -> bytes:
         try:
-            chunk = await self._response.content.readany()
+            self._waiting_since = time.monotonic()
+            chunk = await self._content.readany()
+            self._waiting_since = None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise _failure(self._name, error) from None
         if not self._secret:
@@ -175,6 +187,8 @@ class _HttpAnswer:
         return chunk
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if self._response.content.at_eof():
             self._response.release()
         else:

@@ -1,21 +1,37 @@
-"""Builds a request's messages and steps. Each wire message is parsed once, and found in a cache after that."""
+"""Builds a request's messages and steps."""
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from checkrein.cache import Cache
 from checkrein.clients import ClientTable
 from checkrein.counting.tokens import count_tokens
-from checkrein.history import Kind, Message, Reply, Step, Tool, ToolCall
-from checkrein.view.actions import find_action, split_echo, tool_call
-from checkrein.view.segments import Segment, segments
-from checkrein.wire.request import Request
-from checkrein.wire.views import Action, Reading
+from checkrein.digests import digest
+from checkrein.history import Kind, Message, Step, Tool, ToolCall
+from checkrein.view.actions import find_action, tool_call
+from checkrein.view.segments import Segment
+from checkrein.wire.views import Action
 
+PER_MESSAGE = 4
+
+_PER_CALL = 8
+_MODULUS = 2**89 - 1
+_FACTOR = 0x1F3D5B79A4C6E8021357
 _UNKNOWN_ACTION = ToolCall("", "", "")
+
+Rewrites = tuple[int, int, list[Any]]
+"""What the `rewrite` stage last made of a conversation: under which policies, of how many messages, and the changes."""
+
+
+def framed_tokens(segment: Segment, text: str) -> int:
+    """The size of a message that has this text."""
+    tokens = PER_MESSAGE + count_tokens(text) + segment.opaque_tokens
+    for action in segment.source.actions:
+        tokens += _PER_CALL + count_tokens(action.arguments)
+    return tokens
 
 
 class Earlier(Struct, frozen=True):
@@ -38,7 +54,7 @@ class Toolbox(Struct, frozen=True):
 class Conversation:
     """`segments` and `items` run parallel to `messages`: what each was read from, and the wire message it is in."""
 
-    def __init__(self, table: ClientTable, toolbox: Toolbox, earlier: Earlier | None) -> None:
+    def __init__(self, table: ClientTable, toolbox: Toolbox, earlier: Earlier | None, seed: str = "") -> None:
         self.table = table
         self.toolbox = toolbox
         self.earlier = earlier
@@ -53,8 +69,33 @@ class Conversation:
         self._open: dict[str, deque[int]] = {}
         self._spoke = earlier is not None and 0 < earlier.attended == len(earlier.steps)
         self._before: Segment | None = None
+        self.chain = [int(digest(seed), 16) if seed else 1]
+        """A hash of each beginning of the history, by its number of messages."""
+        self.system_field = b""
+        self.has_system_text = False
+        self._has_opaque = False
+        self._counted = (0, 0)
+        self.rewritten: Rewrites = (0, 0, [])
         if earlier:
             self._open_steps(earlier.calls)
+
+    def branch(self, toolbox: Toolbox) -> "Conversation":
+        """A copy to add to, for a request that extends this one."""
+        other = Conversation.__new__(Conversation)
+        vars(other).update(vars(self))
+        other.toolbox, other._kinds = toolbox, set(self._kinds)
+        other.messages, other.segments, other.items = self.messages[:], self.segments[:], self.items[:]
+        other.steps, other.chain = self.steps[:], self.chain[:]
+        other._open = {call: deque(waiting) for call, waiting in self._open.items()}
+        return other
+
+    def tokens(self) -> int:
+        """tiktoken's count of the messages as the agent sent them."""
+        counted, tokens = self._counted
+        for segment in self.segments[counted:]:
+            tokens += framed_tokens(segment, segment.text)
+        self._counted = len(self.segments), tokens
+        return tokens
 
     def add(self, item: int, segment: Segment) -> None:
         voice, call, failed = segment.voice, None, False
@@ -99,8 +140,12 @@ class Conversation:
         self.messages.append(message)
         self.segments.append(segment)
         self.items.append(item)
+        self.chain.append((self.chain[-1] * _FACTOR + int(segment.digest, 16)) % _MODULUS)
+        self._has_opaque |= segment.opaque_tokens > 0
         if voice != "system":
             self._before = segment
+        elif text:
+            self.has_system_text = True
 
     def _open_steps(self, calls: Sequence[ToolCall]) -> None:
         for call in calls:
@@ -137,7 +182,7 @@ class Conversation:
     @property
     def is_partly_hidden(self) -> bool:
         """Whether the provider reads something that can't be counted here: images, its own tools, earlier turns."""
-        return self.partial or not self.toolbox.complete or any(segment.opaque_tokens for segment in self.segments)
+        return self.partial or not self.toolbox.complete or self._has_opaque
 
     def first_text(self, kind: Kind) -> str:
         return next((message.original for message in self.messages[:8] if message.kind == kind), "")
@@ -147,45 +192,3 @@ def text_action(text: str, table: ClientTable) -> ToolCall:
     found = find_action(text, table)
     call = tool_call(found[1] if found else Action("", "", text.strip()), table)
     return replace(call, finishes=any(final.search(call.arguments) for final in table.final_commands))
-
-
-class Viewer:
-    def __init__(self, table: ClientTable) -> None:
-        self.table = table
-        self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(32 << 20)
-        self._toolboxes: Cache[tuple[str, bytes], Toolbox] = Cache(4 << 20)
-
-    def unseen_bytes(self, request: Request) -> int:
-        api = request.api.name
-        return sum(len(raw) + 100 for raw in request.items if self._segments.get((api, raw)) is None)
-
-    def conversation(self, request: Request, earlier: Earlier | None = None) -> Conversation:
-        conversation = Conversation(self.table, self._toolbox(request), earlier)
-        api, known, add = request.api.name, self._segments.get, conversation.add
-        for index, raw in enumerate(request.items):
-            found = known((api, raw))
-            if found is None:
-                found = segments(request.pieces(raw), self.table)
-                self._segments.put((api, raw), found, 2 * len(raw) + 600)
-            for segment in found:
-                add(index, segment)
-        return conversation
-
-    def reply(self, reading: Reading, *, acts_in_text: bool = False) -> Reply:
-        calls = tuple(tool_call(action, self.table) for action in reading.actions)
-        if acts_in_text and not calls and find_action(reading.text, self.table):
-            calls = (text_action(split_echo(reading.text, self.table)[0], self.table),)
-        return Reply(reading.text, calls, reading.cut)
-
-    def _toolbox(self, request: Request) -> Toolbox:
-        key = (request.api.name, request.raw_tools)
-        toolbox = self._toolboxes.get(key)
-        if toolbox is None:
-            offered, complete = request.tools()
-            tools = tuple(
-                Tool(tool.name, tool.schema, bool(self.table.is_finishing_tool(tool.name))) for tool in offered
-            )
-            tokens = count_tokens(key[1].decode(errors="replace")) if tools or not complete else 0
-            toolbox = Toolbox(tools, frozenset(tool.name for tool in tools), complete, tokens)
-            self._toolboxes.put(key, toolbox, 6 * len(key[1]))
-        return toolbox

@@ -53,18 +53,17 @@ def looks_failed(text: str) -> bool:
     if _OPENING.match(text) and not _LOG_LINE.search(text, 0, _EDGE):
         return True
     # By lines, since an exception's message can be longer than any tail.
+    is_python = "Traceback" in text or '  File "' in text
     ending = text.rstrip().rsplit("\n", _LAST_LINES)[-_LAST_LINES:]
-    lines = _COLOUR.sub("", "\n".join(line[:_EDGE] for line in ending)).splitlines()
+    lines = _COLOUR.sub("", "\n".join([line[:_EDGE] for line in ending])).splitlines()
     while lines and (lines[-1].strip() in _CLOSING_LINES or lines[-1].startswith(_CLOSING_STARTS)):
         lines.pop()
     if not lines:
         return False
-    return bool(_LAST_LINE.match(lines[-1][:500])) or _ends_in_python_trace(lines, text)
+    return bool(_LAST_LINE.match(lines[-1][:500])) or (is_python and _ends_in_python_trace(lines))
 
 
-def _ends_in_python_trace(lines: list[str], text: str) -> bool:
-    if "Traceback" not in text and '  File "' not in text:
-        return False
+def _ends_in_python_trace(lines: list[str]) -> bool:
     # The exception is the first line at the margin after the last frame, and its message may run on a little.
     for back in range(1, min(len(lines), 4)):
         line, before = lines[-back], lines[-back - 1]

@@ -69,6 +69,8 @@ def _user(number: int, piece: Piece, text: str, table: ClientTable) -> Segment:
 
 def _split(text: str, table: ClientTable) -> list[str]:
     """The messages that a client joined into this one. With line breaks between them, they make it up again."""
+    if "\n" not in text:
+        return [text]
     starts = {0}
     for pattern, end in table.joins:
         if end not in text:

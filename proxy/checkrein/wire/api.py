@@ -63,6 +63,10 @@ class StreamReader(ABC):
     """Whether the model has ended its reply, so that the stream may end here."""
     usage_is_final = False
 
+    def take_text(self, chunk: bytes) -> bool:
+        """A short cut for nearly all of a stream: takes a chunk if it is one whole event that only adds text."""
+        return False
+
     @abstractmethod
     def take(self, data: Json) -> Part: ...
 

@@ -6,6 +6,9 @@ import time
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from msgspec import Struct
+from msgspec.json import Decoder
+
 from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields, Part, StreamReader
 from checkrein.wire.content import read_content
@@ -204,6 +207,29 @@ class _Call:
         return loads_object("".join(self.arguments).encode(errors="replace")) is not None
 
 
+class _TextDelta(Struct, forbid_unknown_fields=True):
+    content: str
+    role: str | None = None
+
+
+class _TextChoice(Struct):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _TextChunk(Struct):
+    """A chunk that holds anything else of note fails to decode as this."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
+_read_text = Decoder(_TextChunk).decode
+
+
 class _Reader(StreamReader):
     def __init__(self) -> None:
         self._first: Json = {}
@@ -215,6 +241,15 @@ class _Reader(StreamReader):
         self._cut = False
         self._ended: dict[str, bool] = {}
         """By the index of each choice."""
+
+    def take_text(self, chunk: bytes) -> bool:
+        if not chunk.startswith(b"data: ") or chunk.find(b"\n") != len(chunk) - 2 or chunk[-1] != 10 or 13 in chunk:
+            return False
+        try:
+            self._text.append(_read_text(chunk[6:]).choices[0].delta.content)
+        except (ValueError, RecursionError):
+            return False
+        return True
 
     def take(self, data: Json) -> Part:
         if not self._first and data.get("id"):

@@ -1,12 +1,14 @@
 """A request, and the changes to it. What no change touches goes out as it came."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from checkrein.cache import Cache
-from checkrein.errors import bad_request
-from checkrein.wire.api import Api, Fields
+from checkrein.errors import ProxyError, bad_request
+from checkrein.wire.api import MAX_MESSAGES, Api, Fields
 from checkrein.wire.content import write_content
 from checkrein.wire.nesting import check_depth
+from checkrein.wire.prefixes import STAND_IN, Prefix, T
 from checkrein.wire.rawjson import as_objects, dumps, join_members, loads, loads_exact, members
 from checkrein.wire.views import Offered, Piece
 
@@ -41,15 +43,18 @@ _edited: Cache[int, bytes] = Cache(16 << 20)
 class Request:
     """`items` are the wire messages. A top-level system prompt is the first of them, dressed as a message."""
 
-    def __init__(self, api: Api, body: bytes) -> None:
+    def __init__(self, api: Api, body: bytes, prefix: Prefix[Any] | None = None) -> None:
         self.api = api
-        self.body = body
+        self.body = self._as_sent = body
         if not body.isascii():
             try:
                 body.decode()
             except UnicodeDecodeError as error:
                 raise bad_request(f"The body is not UTF-8, at byte {error.start}.", "invalid_json") from None
-        self.fields = fields = Fields(members(body))
+        self.prefix = prefix
+        """What the body begins with, if that has been read before."""
+        self.fields, items = self._read_after(prefix) if prefix else (Fields(members(body)), None)
+        fields = self.fields
         self._tool_field = "functions" if fields.get("tools", b"null") in (b"null", b"[]") else "tools"
         for name, raw in fields.items():
             # These two are checked when they are first read, and known from then on.
@@ -63,10 +68,34 @@ class Request:
         self.model: str = (model or "").encode(errors="replace").decode()
         self.stream = bool(stream)
         self.options = api.options(fields)
-        self.items = api.items(fields)
+        self.items = items or api.items(fields)
         self.has_system_field = fields.get(api.system_field, b"null") != b"null" and bool(api.system_field)
         if self.has_system_field:
             self.items.insert(0, b'{"role":"system","content":%b}' % fields[api.system_field])
+
+    def _read_after(self, prefix: Prefix[Any]) -> tuple[Fields, list[bytes] | None]:
+        """Parses the body without the items that are known."""
+        api, body, end = self.api, self.body, len(prefix.raw)
+        try:
+            fields = Fields(members(body[: prefix.start + 1] + STAND_IN + body[end:]))
+            first, *new = api.items(fields) or [b""]
+        except ProxyError:
+            first = b""  # Reading the whole body finds the fault too, and says where it really is.
+        if first != STAND_IN or len(prefix.items) + len(new) > MAX_MESSAGES:
+            self.prefix = None
+            return Fields(members(body)), None
+        fields[api.history_field] = body[prefix.start : end + len(fields[api.history_field]) - len(STAND_IN) - 1]
+        return fields, [*prefix.items, *new]
+
+    def as_prefix(self, reading: T) -> Prefix[T] | None:
+        array, items = self.fields.get(self.api.history_field, b""), self.items[self.has_system_field :]
+        if not items or not array.startswith(b"["):
+            return None
+        start = self.prefix.start if self.prefix else self._as_sent.find(array)
+        end = start + len(array) - 1
+        while start >= 0 and self._as_sent[end - 1] in b" \t\r\n":
+            end -= 1
+        return Prefix(self._as_sent, start, end, items, reading) if start >= 0 else None
 
     @property
     def raw_tools(self) -> bytes:
