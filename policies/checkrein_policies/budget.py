@@ -1,3 +1,4 @@
+from collections.abc import Awaitable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -44,9 +45,10 @@ class Budget(Policy):
             if (amount := getattr(self, unit)) is not None
         ]
 
-    async def before_call(self, call: Call) -> Note | None:
-        if not self.notify_at:
-            return None
+    def before_call(self, call: Call) -> Awaitable[Note | None] | None:
+        return self._notify(call) if self.notify_at else None
+
+    async def _notify(self, call: Call) -> Note | None:
         balances = [(limit, await call.balance(limit)) for limit in self.limits()]
         share = max(balance.used / balance.limit if balance.limit else 1 for _, balance in balances)
         reached = max((mark for mark in self.notify_at if mark <= share), default=None)

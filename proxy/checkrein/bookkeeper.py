@@ -20,6 +20,7 @@ from checkrein.store.records import Charge, Lease, Probe
 SETTLE_PATIENCE = 10.0
 """How long a reply waits for a store that is down, before its client gets a 503. The charge is retried regardless."""
 
+_REMEMBERED_SESSIONS = 200
 _POLL = 0.1
 _REAPED_AT_ONCE = 200
 
@@ -28,6 +29,8 @@ class Bookkeeper:
     def __init__(self, store: Store, metrics: Metrics, lease: float) -> None:
         self.store = store
         self.lease = lease
+        self.sessions: dict[str, None] = {}
+        """Those that this process served last, for its closing totals."""
         self._metrics = metrics
         self._live: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -66,6 +69,12 @@ class Bookkeeper:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def saw(self, session: str) -> None:
+        self.sessions.pop(session, None)
+        self.sessions[session] = None
+        if len(self.sessions) > _REMEMBERED_SESSIONS:
+            del self.sessions[next(iter(self.sessions))]
 
     def hold(self, call: str) -> None:
         self._live.add(call)
@@ -109,7 +118,7 @@ class Bookkeeper:
             self.let_go(event.call)
         # A try that seemed to fail may have gone through.
         charge = charge or (event.charge if uncertain else None)
-        if charge and (charge.calls or charge.amount.tokens):
+        if charge and (charge.calls or charge.tokens):
             self._metrics.charge(event.model, caller, charge)
         elif charge is None and was_reserved and event.charge.calls:
             _log_unsettled(event, "The store has forgotten its reservation.")
@@ -119,8 +128,21 @@ class Bookkeeper:
 
     @staticmethod
     async def settled(settling: asyncio.Task[None]) -> None:
-        done, _ = await asyncio.wait([settling], timeout=SETTLE_PATIENCE)
-        if not done:
+        # asyncio.wait, at a third of its cost.
+        loop = asyncio.get_running_loop()
+        over = loop.create_future()
+
+        def end(_: object = None) -> None:
+            if not over.done():
+                over.set_result(None)
+
+        settling.add_done_callback(end)
+        timer = loop.call_later(SETTLE_PATIENCE, end)
+        try:
+            await over
+        finally:
+            timer.cancel()
+        if not settling.done():
             raise StoreError("The store is unavailable, so the reply can't be put on the books.")
         settling.result()
 

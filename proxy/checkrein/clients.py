@@ -90,6 +90,8 @@ class Client(_Columns):
     """How user messages begin that are the results of actions. A group named `id` gives the call's id."""
     machine: list[Pattern] = []
     """How other user messages begin that no person wrote."""
+    summaries: list[Pattern] = []
+    """How the message begins that it puts in place of a history that it has compacted."""
     wrappers: list[str] = []
     """Tags around machine-written lines in a user message."""
     joins: list[Join] = []
@@ -191,7 +193,8 @@ class ClientTable:
         self.parent_headers = [name for row in rows for name in row.parent_headers]
         self.session_headers = [name for row in rows for name in row.session_headers]
         self.results, self.exit_statuses = patterns("results"), patterns("exit_statuses")
-        self.machine, self.failures = _joined(patterns("machine")), _joined(patterns("failures"))
+        self.summaries = patterns("summaries")
+        self.machine, self.failures = _joined(patterns("machine") + self.summaries), _joined(patterns("failures"))
         self.read_commands, self.wait_commands = patterns("read_commands"), _joined(patterns("wait_commands"))
         self.final_commands, self.compaction_marks = patterns("final_commands"), patterns("compaction_marks")
         self.is_read_tool, self.is_wait_tool = names("read_tools"), names("wait_tools")

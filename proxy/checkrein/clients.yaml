@@ -76,7 +76,8 @@
   session_headers: [x-claude-code-session-id]
   # Hooks' output, notices of background tasks and "go on" after a cut reply all come in this tag.
   wrappers: [system-reminder]
-  machine: ['Tool loaded\.\s*\Z', This session is being continued from a previous conversation]
+  machine: ['Tool loaded\.\s*\Z']
+  summaries: [This session is being continued from a previous conversation]
   failures: [<tool_use_error>]
   exit_statuses: ['\AExit code:? (-?\d+)']
   compaction: [Your task is to create a detailed summary of the conversation so far]
@@ -87,7 +88,8 @@
   error_status: 400
   session_headers: [session-id, thread-id]
   wrappers: [environment_context, user_instructions, turn_aborted, subagent_notification]
-  machine: ["# AGENTS\\.md instructions", Another language model started to solve this problem]
+  machine: ["# AGENTS\\.md instructions"]
+  summaries: [Another language model started to solve this problem]
   # Newer models act by writing JavaScript for its tool `exec`, which prints a header and then each command's JSON.
   failures: ['Script failed\n', "unsupported call: "]
   read_commands: ['\bcmd["'']?:\s*["''`](?:cat|nl|head|tail|sed -n|git show) ']
@@ -101,9 +103,9 @@
 
 - name: OpenCode
   parent_headers: [x-parent-session-id]
+  summaries: ['What did we do so far\?\s*\Z']
   session_headers: [x-session-id]
   machine:
-    - 'What did we do so far\?\s*\Z'
     - Continue if you have next steps, or stop and ask for clarification
     - Summarize the task tool output above and continue
     - "Attached media from tool result:"

@@ -34,7 +34,8 @@ class Installed:
         # A caller in no team is a team of its own, so that leaving `team` out is no way around a team's budget.
         key = caller.key or "default"
         subjects = {"session": "", "key": key, "team": caller.team or f"key:{key}", "global": "all"}
-        return Claim(limit, self.name, subjects[limit.scope], self.shadow)
+        # In shadow it keeps books of its own, or the calls that it sees would count against a real limit.
+        return Claim(limit, self.name, subjects[limit.scope] + (" (shadow)" if self.shadow else ""), self.shadow)
 
     def describe(self) -> str:
         """For people. Settings that a policy marks `repr=False`, such as a webhook's URL, are left out."""
@@ -59,6 +60,7 @@ class Lineup:
         self.rewriters = [policy for policy in policies if policy.has("rewrite")]
         self.before = [policy for policy in policies if policy.has("before_call")]
         self.after = [policy for policy in policies if policy.has("after_call")]
+        self.worders = [policy for policy in policies if policy.has("final_message") and not policy.shadow]
         self.finishers = [policy for policy in policies if policy.has("finish")]
         self.claims = [policy.claim(limit, caller) for policy in policies for limit in policy.limits]
         self.needs_price = any(claim.limit.unit == "usd" and not claim.shadow for claim in self.claims)

@@ -66,7 +66,7 @@ def _charge(charge: Charge) -> Report:
         "tokens": {
             "input": charge.all_input,
             "output": charge.output,
-            "total": charge.amount.tokens,
+            "total": charge.tokens,
             "cache_read": charge.cache_read,
             "cache_write": charge.cache_write,
         },

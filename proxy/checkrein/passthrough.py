@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from checkrein.clients import Traits
 from checkrein.counting.estimates import DEFAULT_OUTPUT
 from checkrein.counting.tokens import count_tokens
 from checkrein.engine import Engine
@@ -43,7 +44,7 @@ _METERED = {"POST /embeddings": 0, "POST /responses/compact": DEFAULT_OUTPUT}
 _RESPONSE = re.compile(r"/responses/([\w-]+)(/cancel)?")
 
 
-async def pass_through(engine: Engine, inbound: Inbound, outlet: Outlet, method: str, path: str) -> Passage:
+async def pass_through(engine: Engine, inbound: Inbound, outlet: Outlet, method: str, path: str) -> None:
     passage = Passage(engine, inbound, outlet)
     async with Ending(passage, "other"):
         route, heavy = f"{method} {path}", len(inbound.body) > 1 << 16
@@ -70,7 +71,6 @@ async def pass_through(engine: Engine, inbound: Inbound, outlet: Outlet, method:
         else:
             answer = await (send(attempt, outgoing) if attempt else passage.route.upstream.send(outgoing))
             await _relay(passage, answer, attempt, route)
-    return passage
 
 
 async def _standing_stop(passage: Passage) -> Stopped | None:
@@ -78,22 +78,27 @@ async def _standing_stop(passage: Passage) -> Stopped | None:
     if stated is None:
         refuse_inference(passage)
 
-    def find(transaction: Transaction) -> Session:
+    def find(transaction: Transaction) -> tuple[Session, Stopped | None]:
         name = resolve_parent(transaction, stated, retention) if stated else passage.session
         now = transaction.now
-        return transaction.get(Session, name) or Session(name, now, now, retention, caller.key, caller.team)
+        session = transaction.get(Session, name) or Session(name, now, now, retention, caller.key, caller.team)
+        stop = session.budget_stop
+        books = ledger.Books(transaction, session, passage.policies.claims) if stop else None
+        holds = stop and books and not stop.by_other_route and any(each.bears_out(stop) for each in books.standings)
+        return session, session.operator_stop or (stop if holds else None) or session.thread_stop
 
-    session = await passage.engine.keeper.transact(find)
+    session, stop = await passage.engine.keeper.transact(find)
     passage.placed = Visit(session, Thread(0))
     passage.name_session(session.id)
-    return session.stop
+    return stop
 
 
 def _plan(passage: Passage, request: OtherRequest, route: str) -> Plan:
     facts, claims = passage.engine.catalogue.facts(passage.model), passage.policies.claims
     tokens = output = 0
-    if route in _METERED or route == "POST /completions":
+    if route in _METERED or passage.model:
         check_price(passage.model, facts, claims)
+    if route in _METERED or route == "POST /completions":
         texts, given = request.inputs()
         tokens, output = given + sum(map(count_tokens, texts)), _METERED.get(route, request.output_limit)
     demand = replace(demand_for(facts, tokens, output), least_output=output)
@@ -103,11 +108,14 @@ def _plan(passage: Passage, request: OtherRequest, route: str) -> Plan:
 async def _refuse(passage: Passage, stop: Stopped) -> None:
     def record(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> bool:
         events.append(StopEvent(stop.policy, stop.reason, stop.detail, stop.figures, "error"))
-        return note_stop(stop, session, thread) if session.operator_stop or not session.stop else False
+        if stop in (session.budget_stop, session.thread_stop):
+            return False
+        return note_stop(replace(stop, by_other_route=True), session, thread)
 
     passage.stop_is_new = await passage.engine.keeper.transact(with_pending(passage, record))
     announce_stop(passage, stop, "error")
-    await passage.downstream.error(stop_error(stop))
+    clients = passage.engine.table.matching(Traits("", "", (), None, passage.inbound.headers))
+    await passage.downstream.error(stop_error(stop, clients))
 
 
 async def _relay(passage: Passage, answer: Answer, attempt: Attempt | None, route: str) -> None:

@@ -91,8 +91,8 @@ class Outcome:
 class Policy(BaseModel):
     """Subclass this, declare settings as fields, and write the hooks that you need.
 
-    `rewrite`, `before_call`, `after_call`, `finish` and `close` may be sync or async. One instance serves every
-    session, so decide from the history, not from state of your own.
+    All but `limits` may be sync or async. One instance serves every session, so
+    decide from the history, not from state of your own.
     """
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False)
@@ -123,6 +123,10 @@ class Policy(BaseModel):
 
     def after_call(self, call: Call, reply: Reply) -> After | Awaitable[After]:
         """Judges a reply before the agent can act on it."""
+        return None
+
+    def final_message(self, call: Call, stop: Stop) -> str | Awaitable[str | None] | None:
+        """Words the final message of a stop, whoever made it. None leaves that to `stop.message`."""
         return None
 
     def finish(self, outcome: Outcome) -> Awaitable[None] | None:

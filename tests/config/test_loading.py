@@ -6,6 +6,7 @@ import pytest
 from checkrein.config.load import Flags, load
 from checkrein.errors import SetupError
 
+KEYED = "keys: [{name: ci, key: SECRET}]\nupstreams: [{url: 'http://127.0.0.1/v1', api_key: x}]\n"
 PLAIN = """listen: 127.0.0.1:5000
 stop: {message: 'Schluß: {detail}'}
 policies:
@@ -114,6 +115,7 @@ def test_a_relative_store_lies_beside_the_file(loaded, tmp_path):
         ("policies: [{use: budget, duration: soon}]", "Write it like 90s"),
         ("policies: [{use: budget, usd: 1, window: 1d}]", "Add `scope"),
         ("policies: [{use: budget, usd: 1, scope: team}]", "Add `keys`"),
+        (KEYED + "policies: [{use: budget, usd: 1, keys: [cii]}]", "applies to no caller"),
         ("policies: [{use: lean, max_tokens: 5}]", "write them out"),
         ("policies: [{use: 'rules.py:Mine'}]", "Put it beside the configuration"),
         ("policies: [{use: 'json:JSONDecoder'}]", "must subclass checkrein.Policy"),

@@ -85,8 +85,8 @@ def reference():
         "The columns of a row in `clients`. Patterns are Python's regular expressions.",
         settings(section_of(Settings.model_fields["clients"].annotation)),
         "## Metrics",
-        "`key` and `team` are there only with `keys`. Past 100 names, the rest of `model` are `other`. The process's own"
-        " figures begin `checkrein_process_`.",
+        "`key` and `team` are there only with `keys`. Past 100 names, the rest of `model` are `other`."
+        " The process's own figures begin `checkrein_process_`.",
         table(["Metric", "Type", "Labels", "Meaning"], metric_rows()),
         "## Commands",
         "`CHECKREIN_ADMIN_TOKEN` sets `admin.token`, and `CHECKREIN_STATE_DIR` the state folder.",

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.support.agent import APIS, ERRORS, Agent
@@ -224,3 +225,49 @@ def test_tracebacks_are_trimmed_on_every_api(host, model, way):
     assert "KeyError: 7" in seen and "/app/main.py" in seen and "m29.py" in seen and "m12.py" not in seen
     assert said.headers["x-checkrein-applied"] == "tracebacks"
     assert proxy.metric("tokens_saved_total", policy="tracebacks") > 400
+
+
+def test_the_schema_of_a_structured_output_is_input_too(host, model):
+    schema = {"type": "object", "properties": {f"field_{n}": {"type": "string"} for n in range(400)}}
+    wanted = {"type": "json_schema", "json_schema": {"name": "Out", "schema": schema}}
+    with pytest.raises(ERRORS, match="token budget"):
+        Agent(host(policies=budget(tokens=2_000)).base_url(), response_format=wanted).hear("Extract.").call()
+    assert not model.calls
+
+
+def test_one_odd_call_does_not_stop_every_new_session(host, model):
+    model.script, url = [Turn("Hi.", input=9_000), Turn("Hi.")], host(policies=budget(tokens=5_000)).base_url()
+    assert [Agent(url).hear("Hi.").call().text for _ in range(2)] == ["Hi.", "Hi."]
+
+
+def test_a_clients_limit_above_the_price_maps_is_reserved_whole(host, model):
+    model.script, proxy = Turn("word " * 100, output=60_000), host(policies=budget(tokens=20_000))
+    Agent(proxy.base_url("s"), model="own/gpt-4o", max_tokens=60_000).hear("Write.").call()
+    assert model.calls[0].body["max_tokens"] == 16_384 and proxy.session("s")["tokens"]["total"] <= 20_000
+
+
+def test_an_hours_cache_is_reserved_at_its_price(host, model):
+    # 10,000 tokens, taken as 12,000 for Claude, cost $0.045 to cache for minutes and $0.072 for an hour.
+    url = host(policies=budget(usd=0.06)).base_url()
+    for mark, stopped in [({}, False), ({"ttl": "1h"}, True)]:
+        content = [{"type": "text", "text": "word " * 10_000, "cache_control": {"type": "ephemeral", **mark}}]
+        model.script = Turn("Hi.", usage=False)
+        body = {"model": "claude-sonnet-4-5", "max_tokens": 10, "messages": [{"role": "user", "content": content}]}
+        assert ("x-checkrein-stop" in httpx.post(f"{url}/messages", json=body, trust_env=False).headers) == stopped
+
+
+@pytest.mark.parametrize(("system", "stopped"), [("Help.", False), ("Help, at another time.", True)])
+def test_only_a_request_that_extends_the_last_is_reserved_at_the_caches_price(host, model, system, stopped):
+    model.script = Turn("A long enough reply to be told from others.", input=10_000, cached=10_000, output=1)
+    prices = {"own": {"input": 10, "output": 0, "cache_read": 1}}
+    url = host(prices=prices, policies=budget(usd=0.105)).base_url("s")
+    agent = Agent(url, system="Help.", model="own").hear("word " * 9_950)
+    agent.call()
+    agent.history[0]["content"] = system
+    assert ("Stopped" in agent.hear("More.").call().text) == stopped
+
+
+def test_a_shared_budget_in_shadow_stops_nothing_through_a_real_one(host, model):
+    shared = {"scope": "global", "window": "1mo", "calls": 1}
+    url = host(policies=budget(**shared, models=["gpt-4o"]) + budget(**shared, shadow=True)).base_url()
+    assert [Agent(url, model=name).hear("Hi.").call().text for name in ("gpt-4o-mini", "gpt-4o")] == ["Hello."] * 2

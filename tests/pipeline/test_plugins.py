@@ -4,6 +4,7 @@ import pytest
 
 from checkrein import Note, Policy, Replace, Stop
 from checkrein.testing import Trial, run, step, user
+from checkrein_policies.budget import Budget
 from tests.support.agent import ERRORS, Agent
 from tests.support.model import Turn
 from tests.support.proxy import wait_until
@@ -143,3 +144,12 @@ def test_the_test_kit_raises_a_policys_own_error():
 
     with pytest.raises(ValueError, match="short code"):
         run(Broken(), [user("Go.")])
+
+
+def test_a_policy_can_word_another_policys_stop():
+    class Polite(Policy):
+        def final_message(self, call, stop):
+            return f"Sorry: {stop.reason} after {call.spent.calls} calls."
+
+    result = run([Polite(), Budget(calls=0)], [user("Go.")])
+    assert result.reply.text == "Sorry: call_budget_exceeded after 0 calls."

@@ -189,3 +189,24 @@ def test_the_message_stands_in_for_a_failed_wrap_up(host, model, answer):
     model.script = last_word(answer)
     said = Agent(wrapping(host).base_url(), stream=True).hear("Find it.").run()
     assert said.text.startswith("Stopped: the token budget") and not said.calls
+
+
+def test_guards_count_again_after_a_resume_though_the_client_drops_old_steps(host, model):
+    model.script, proxy = looping, host(policies=["loops"], stop={"reply": "error"})
+    agent = Agent(proxy.base_url("s")).hear("Find it.")
+    for calls in (5, 10):
+        with pytest.raises(ERRORS):
+            for _ in range(20):
+                agent.answer(agent.call(), "Nothing.")
+                del agent.history[1:-10]
+        assert len(model.calls) == calls
+        proxy.admin("/sessions/s/resume", {})
+
+
+def test_the_thread_after_a_clients_compaction_is_still_the_first(host, model):
+    proxy = host()
+    Agent(proxy.base_url("s")).hear("Find it.").call()
+    model.script = looping
+    summary = "This session is being continued from a previous conversation. So far: nothing."
+    Agent(proxy.base_url("s")).hear(summary).run(lambda step: "Nothing.")
+    assert proxy.session("s")["stop_reason"] == "loop_detected"

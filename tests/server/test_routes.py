@@ -54,6 +54,13 @@ def test_an_embedding_that_does_not_fit_is_refused(host, model):
     with pytest.raises(ERRORS, match="token budget exceeded"):
         client.embeddings.create(model="text-embedding-3-small", input="word " * 80)
     assert not model.requests
+    assert client.embeddings.create(model="text-embedding-3-small", input="word").data
+
+
+def test_another_route_cannot_spend_on_a_model_with_no_price(host, model):
+    proxy = host(policies=[{"use": "budget", "usd": 1}])
+    reply = proxy.http.post(f"{proxy.base_url('s')}/rerank", json={"model": "unheard-of"})
+    assert reply.json()["error"]["code"] == "model_has_no_price" and not model.requests
 
 
 def test_fetching_a_finished_response_charges_nothing(host, model):

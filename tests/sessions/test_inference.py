@@ -3,14 +3,17 @@
 import ast
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
 
+from checkrein.testing import step
 from tests.support.agent import APIS, ERRORS, Agent
 from tests.support.data import records
 from tests.support.model import Turn
+from tests.support.proxy import wait_until
 
 RETRY = "\nError:\nIt broke.\nNow let's retry: take care not to repeat previous errors!\n"
 
@@ -173,3 +176,38 @@ def test_each_captured_run_is_one_session_and_a_second_run_is_another(host, mode
             sessions.add(session_of(answer))
         assert len(sessions) == 1 and not sessions & seen, capture["agent"]
         seen |= sessions
+
+
+def prefill(history, said):
+    history[-2:] = [{"role": "assistant", "content": f"Thought: {said.text}"}]
+    history += [
+        {"role": "user", "content": f"Observation: {len(history)}"},
+        {"role": "assistant", "content": "Thought:"},
+    ]
+
+
+def hand_off(history, said):
+    history += [{"role": "user", "content": "Next."}, *step("transfer_back", {}, "Transferred.")]
+
+
+@pytest.mark.parametrize(
+    ("opening", "change"), [([{"role": "assistant", "content": "Thought:"}], prefill), ([], hand_off)]
+)
+def test_a_clients_own_assistant_turn_does_not_split_a_session(host, model, opening, change):
+    model.script, proxy = (lambda request: Turn(f"Idea {request.number}.")), host()
+    agent = Agent(proxy.base_url()).hear("Find it.")
+    agent.history += opening
+    for _ in range(4):
+        change(agent.history, agent.call())
+    assert [session["calls"] for session in proxy.sessions()] == [4]
+
+
+def test_an_interrupted_reply_that_the_client_keeps_stays_in_its_session(host, model):
+    model.script, proxy = [Turn("The first part. The second.", chunks=2, gate=threading.Event()), Turn("Fine.")], host()
+    agent = Agent(proxy.base_url()).hear("Write.")
+    with agent.client.chat.completions.create(model="gpt-4o", messages=agent.history, stream=True) as stream:
+        part = next(chunk.choices[0].delta.content for chunk in stream if chunk.choices[0].delta.content)
+    wait_until(lambda: proxy.sessions()[0]["calls"])
+    agent.history.append({"role": "assistant", "content": part})
+    agent.hear("Shorter, please.").call()
+    assert [session["calls"] for session in proxy.sessions()] == [2]

@@ -88,3 +88,13 @@ def test_a_retried_stream_can_be_continued_by_the_id_that_the_client_saw(host, m
     continued(agent, said)
     provider_ids = list(model._responses)
     assert (said.id, model.calls[2].body["previous_response_id"]) == tuple(provider_ids[:2])
+
+
+@pytest.mark.parametrize("own", [[], [{"role": "system", "content": "Help."}]])
+def test_a_system_prompt_of_ours_is_there_once_on_every_turn(host, model, own):
+    proxy = host(policies=[{"use": "rewrite", "target": "system", "append": "Be safe."}])
+    agent = Agent(proxy.base_url(), "responses")
+    agent.history = list(own)
+    continued(agent, agent.hear("Hi.").call(), "More.")
+    # The provider keeps a system message, but not `instructions`.
+    assert [call.text.count("Be safe.") for call in model.calls] == [1, 0 if own else 1]

@@ -106,7 +106,7 @@ async def _wait_for(words: list[str], environment: dict[str, str]) -> int:
 async def _print_receipt(service: Service) -> bool:
     """Returns whether the run was stopped."""
     stopped = told = False
-    for name in service.sessions:
+    for name in service.keeper.sessions:
         try:
             session, events = await service.operations.session(name), await all_events(service.operations, name)
         except ProxyError as error:

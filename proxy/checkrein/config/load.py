@@ -14,6 +14,7 @@ from checkrein.config.settings import PolicyEntry, Settings
 from checkrein.config.state import state_folder
 from checkrein.errors import SetupError
 from checkrein.installed import Installed
+from checkrein.sessions.ids import Caller
 from checkrein.store import sqlite_path
 
 DEFAULT_FILE = Path("checkrein.yaml")
@@ -116,5 +117,7 @@ def _check_callers(settings: Settings, policies: Sequence[Installed], file: Path
         scopes = {limit.scope for limit in policy.limits}
         if not settings.keys and (policy.entry.keys or policy.entry.teams or "team" in scopes):
             raise SetupError(f"{place} is for some callers or teams, but there are none. Add `keys`.")
+        if settings.keys and not any(policy.applies(None, Caller(key.name, key.team)) for key in settings.keys):
+            raise SetupError(f"{place} applies to no caller. Check its `keys` and `teams` against `keys`.")
         if "team" in scopes and not any(key.team for key in settings.keys):
             raise SetupError(f"{place} has `scope: team`, but no key has a team. Add `team` to `keys`.")

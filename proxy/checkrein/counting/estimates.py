@@ -10,6 +10,8 @@ DEFAULT_OUTPUT = 8_192
 
 # Below this, a chat template's fixed tokens outweigh the difference between tokenizers.
 _SHORT = 200
+# One odd call must not make every new session of its model look too large to begin.
+_MOST_OVERHEAD = 400
 _MEMORY = 0.8
 _CLAUDE = 1.2
 
@@ -43,7 +45,7 @@ class Estimator:
     def learn(self, model: str, counted: int, reported: int) -> None:
         drift = self._drift(model)
         if counted < _SHORT:
-            drift.overhead = max(reported - math.ceil(counted * drift.ratio), 0)
+            drift.overhead = min(max(reported - math.ceil(counted * drift.ratio), 0), _MOST_OVERHEAD)
             return
         drift.reported = drift.reported * _MEMORY + max(reported - drift.overhead, min(reported, counted))
         drift.counted = drift.counted * _MEMORY + counted

@@ -48,7 +48,13 @@ class Price:
     bands: tuple[tuple[int, Rates], ...]
     """The rates for an input past each size, smallest first."""
 
+    @functools.cached_property
+    def charges_for_writes(self) -> bool:
+        return any(max(rates.cache_write, rates.long_cache_write) > rates.input for _, rates in self.bands)
+
     def rates(self, input_tokens: int) -> Rates:
+        if len(self.bands) == 1:
+            return self.bands[0][1]
         return next((rates for above, rates in reversed(self.bands) if input_tokens > above), self.bands[0][1])
 
     def cost(self, usage: Usage) -> int:

@@ -70,7 +70,7 @@ class ProviderRoutes:
                 return caller
         raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own keys as the API key.")
 
-    async def serve(self, request: web.BaseRequest, *, draining: bool) -> tuple[web.StreamResponse, Passage]:
+    async def serve(self, request: web.BaseRequest, *, draining: bool) -> web.StreamResponse:
         engine, path = self.engine, request.rel_url.raw_path
         target = _usual_target(path) if len(path) < 300 else Target(path)
         api = target.model_api or target.family(request)
@@ -89,10 +89,10 @@ class ProviderRoutes:
             query = request.rel_url.raw_query_string
             inbound = Inbound(api, body, caller, request.headers, _forwarded(request, target), target.prefix, query)
             if target.model_api and request.method == "POST":
-                passage = await pipeline.handle(engine, inbound, outlet)
+                await pipeline.handle(engine, inbound, outlet)
             else:
-                passage = await pass_through(engine, inbound, outlet, request.method, target.path)
-        return outlet.response or web.Response(status=499), passage
+                await pass_through(engine, inbound, outlet, request.method, target.path)
+        return outlet.response or web.Response(status=499)
 
 
 def _refuse_misuse(request: web.BaseRequest, target: Target, draining: bool) -> None:

@@ -26,7 +26,6 @@ from checkrein.server.provider_routes import ProviderRoutes
 from checkrein.store import open_store
 from checkrein.upstream.routing import connect
 
-_REMEMBERED_SESSIONS = 200
 _BACKLOG = 2_048
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -52,8 +51,6 @@ class Service:
         self.hurry = False
         """Set to stop waiting for calls in flight."""
         self._runners: list[web.ServerRunner] = []
-        self.sessions: dict[str, None] = {}
-        """Those that it served last."""
 
     async def start(self) -> None:
         settings = self.configuration.settings
@@ -115,19 +112,14 @@ class Service:
         if path.endswith(("/api/hello", "/favicon.ico")):
             return web.Response()  # Claude Code's probe, and a browser's habit.
         routes = self._providers
+        self.requests += request.method == "POST"
         self._in_flight += 1
         routes.engine.in_flight += 1
         try:
-            response, passage = await routes.serve(request, draining=self.draining)
+            response = await routes.serve(request, draining=self.draining)
         finally:
             self._in_flight -= 1
             routes.engine.in_flight -= 1
-        self.requests += request.method == "POST"
-        if passage.placed:
-            self.sessions.pop(passage.session, None)
-            self.sessions[passage.session] = None
-            if len(self.sessions) > _REMEMBERED_SESSIONS:
-                del self.sessions[next(iter(self.sessions))]
         if self.draining and not response.prepared:
             response.force_close()
         return response
@@ -163,7 +155,7 @@ class Service:
 
     async def _log_totals(self) -> None:
         """A job may be gone before Prometheus has scraped it, but its log stays."""
-        for name in self.sessions:
+        for name in self.keeper.sessions:
             try:
                 session = await self.operations.session(name)
             except ProxyError as error:

@@ -27,4 +27,9 @@ def earlier_after(conversation: Conversation, attended: int, reply: Reply) -> Ea
         max(attended - (len(conversation.steps) - len(steps)), 0),
         conversation.turn + 1,
         tuple(replace(call, arguments=call.arguments[:_ARGUMENTS]) for call in reply.calls),
+        any(
+            message.kind == "system" and message.text
+            for message in conversation.messages[bool(conversation.system_field) :]
+        )
+        or bool(conversation.earlier and conversation.earlier.has_system),
     )

@@ -1,7 +1,8 @@
 """What identifies a request and a reply, however a client renders them again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from checkrein.digests import digest
 from checkrein.history import ToolCall
@@ -10,6 +11,7 @@ from checkrein.view.conversation import Conversation
 
 _TAG = re.compile(r"</?\w{1,20}>")
 _NOT_WORD = re.compile(r"\W+")
+_EARLIER_REPLIES = 3
 _OPENING = 64
 _DISTINCT = 32
 _LONGEST = 4_000
@@ -52,8 +54,16 @@ class Fingerprint:
     def at(self, length: int) -> str:
         return f"{self.chain[length]:x}"
 
-    def marks(self) -> list[str]:
-        messages = self._conversation.messages[self.reply.start : self.reply.stop]
+    def replies(self) -> Iterator[range]:
+        """Where the model's latest reply may be. A prefill, or a framework's own hand-off, can come after it."""
+        if self.reply:
+            yield self.reply
+        messages = self._conversation.messages
+        places = (range(at, at + 1) for at in reversed(range(self.reply.stop)) if messages[at].kind == "assistant")
+        yield from islice((place for place in places if place != self.reply), _EARLIER_REPLIES)
+
+    def marks(self, place: range) -> list[str]:
+        messages = self._conversation.messages[place.start : place.stop]
         text = "\n".join(split_echo(message.original, self._conversation.table)[0] for message in messages)
         for lead in self._conversation.table.quotes:
             text = text.rpartition(lead)[2]

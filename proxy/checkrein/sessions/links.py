@@ -32,9 +32,9 @@ def thread_key(session: str, number: int) -> str:
     return f"{number}:{session}"
 
 
-def file_reply(transaction: Transaction, scope: str, link: Link, retention: float, also: Sequence[str] = ()) -> None:
+def file_reply(transaction: Transaction, scope: str, link: Link, retention: float, names: Sequence[str]) -> None:
     expires = transaction.now + min(retention, _KEPT)
-    for name in (link.request, link.marks[0], *also):
+    for name in names:
         key = digest(scope, name)
         newest = transaction.get(Links, key) or Links()
         if len(newest.links) >= _PAGE:
@@ -75,9 +75,14 @@ def find_thread(transaction: Transaction, scope: str, request: Fingerprint) -> M
                 break
             if thread.head == link.request or (thread.head == request.head and thread.unanswered):
                 return Match(link.session, thread, length)
-    if not request.reply:
-        return None
-    marks, start = request.marks(), request.reply.start
+    for place in request.replies():
+        if match := _find_by_reply(transaction, scope, request, place):
+            return match
+    return None
+
+
+def _find_by_reply(transaction: Transaction, scope: str, request: Fingerprint, place: range) -> Match | None:
+    marks, start = request.marks(place), place.start
     task, before = request.context(start)
 
     def score(link: Link) -> int:

@@ -28,6 +28,8 @@ class Visit:
     seen: int = 0
     """How many of its messages came with the thread's earlier requests."""
     repeat: bool = False
+    extends: bool = False
+    """Whether it begins with all of the thread's latest request, which the provider may have cached."""
     is_new: bool = False
     """Whether the store can't have anything of its session yet."""
 
@@ -110,6 +112,7 @@ class Arrival:
         repeat = thread.head == self.fingerprint.head
         seen = len(self.conversation.messages) if repeat else match.seen if match else 0
         visit = Visit(session, thread, scope, pins.pins if pins else [], seen, repeat)
+        visit.extends = bool(match and self.fingerprint.at(seen) == match.thread.head) or self.conversation.partial
         if pins and thread.pinned < transaction.now - min(_PIN_REFRESH, self.retention / 2):
             visit.save_pins(transaction, thread, pins.pins)
         self._advance(session, thread, seen)
@@ -146,7 +149,7 @@ class Arrival:
         if origin is not None:
             return replace(origin.thread, number=session.threads, head="", pinned=0, stop=None, stops_in_a_row=0)
         has_tools = bool(self.conversation.toolbox.tokens)
-        first = session.threads == 1 or (has_tools and not session.has_tools)
+        first = session.threads == 1 or (has_tools and not session.has_tools) or self.conversation.follows_summary
         session.has_tools |= has_tools
         return Thread(session.threads, first=first, resumes=session.resumes)
 
@@ -158,9 +161,9 @@ class Arrival:
             del session.heads[next(iter(session.heads))]
         resumed = thread.resumes < session.resumes
         if resumed:
-            thread.resumes, thread.attended = session.resumes, len(self.conversation.steps)
-        elif self.conversation.partial or thread.attended > len(self.conversation.steps):
-            thread.attended = 0
+            thread.resumes, thread.since_resume = session.resumes, 0
+        elif thread.since_resume is not None:
+            thread.since_resume += sum(step.result.index >= seen for step in self.conversation.steps if step.result)
         fresh = self.conversation.messages[max(seen, self.fingerprint.reply.stop) :]
         if resumed or any(message.kind in ("task", "user") for message in fresh):
             thread.stop, thread.stops_in_a_row = None, 0

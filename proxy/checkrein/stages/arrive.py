@@ -95,7 +95,8 @@ async def identify(passage: Passage) -> None:
         visit = await engine.keeper.transact(arrival.place)
     passage.placed = visit
     passage.name_session(visit.session.id)
-    attended = max(conversation.attended, visit.thread.attended)
+    since = visit.thread.since_resume
+    attended = conversation.attended if since is None else max(conversation.attended, len(conversation.steps) - since)
     passage.history = History(tuple(conversation.messages), tuple(conversation.steps), attended)
     passage.draft = Draft(request)
     if passage.as_sent:

@@ -10,7 +10,7 @@ from checkrein.counting.tokens import count_tokens
 from checkrein.engine import Changes, Rewritten
 from checkrein.history import Message
 from checkrein.stages.arrive import off_loop_if
-from checkrein.stages.hooks import run_hook
+from checkrein.stages.hooks import run_hook, text_result
 from checkrein.stages.passage import Passage
 from checkrein.stages.pins import apply_pins, change_messages
 from checkrein.store.journal import ConfigurationEvent
@@ -38,7 +38,7 @@ async def _rewrite_messages(passage: Passage) -> None:
         done, found = 0, []
     found = [*found, *await _changes(passage, conversation.messages[done:])]
     conversation.rewritten = passage.policies.rewriting, len(conversation.messages), found
-    if not (conversation.has_system_text or conversation.partial or passage.request.has_system_field):
+    if not (conversation.has_system_text or passage.request.has_system_field):
         found = [*await _changes(passage, [_NO_SYSTEM_PROMPT]), *found]
     changed: dict[int, Message] = {}
     for message, changes in found:
@@ -75,17 +75,11 @@ async def _changes(passage: Passage, messages: Sequence[Message]) -> list[tuple[
     return found
 
 
-def _text(result: object) -> str:
-    if not isinstance(result, str):
-        raise TypeError(f"rewrite returns a str or None, not {type(result).__name__}")
-    return result
-
-
 async def _rewrite_one(passage: Passage, message: Message) -> Rewritten:
     changes = []
     for policy in passage.policies.rewriters:
         long = len(message.text) > _LONG_TEXT
-        text = await run_hook(passage, policy, "rewrite", _text, message, in_thread=long)
+        text = await run_hook(passage, policy, "rewrite", text_result, message, in_thread=long)
         if text is None or text == message.text:
             continue
         before = message.text

@@ -46,6 +46,8 @@ class Ending:
     def _finish(self) -> None:
         passage, metrics = self._passage, self._passage.engine.metrics
         passage.downstream.close()
+        if passage.placed:
+            passage.engine.keeper.saw(passage.session)
         seconds = time.monotonic() - passage.began
         metrics.request(self._api, passage.model, passage.result)
         metrics.overhead.observe(max(seconds - passage.waited, 0))

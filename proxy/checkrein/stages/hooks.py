@@ -24,7 +24,7 @@ async def run_hook(
     try:
         method = getattr(policy.policy, hook)
         result = await asyncio.to_thread(method, *arguments) if in_thread else method(*arguments)
-        if result is not None and inspect.isawaitable(result):
+        if result and inspect.isawaitable(result):
             result = await result
         return None if result is None else use(result)
     except ProxyError:
@@ -47,3 +47,9 @@ def verdicts(result: object, allowed: tuple[type, ...]) -> Sequence[Any]:
             names = ", ".join(kind.__name__ for kind in allowed)
             raise TypeError(f"this hook returns {names}, a list of them, or None; not {type(verdict).__name__}")
     return found
+
+
+def text_result(result: object) -> str:
+    if not isinstance(result, str):
+        raise TypeError(f"this hook returns a str or None, not {type(result).__name__}")
+    return result

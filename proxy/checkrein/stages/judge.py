@@ -31,7 +31,7 @@ _AFTER = (Stop, Retry, KeepOrder, Remark)
 
 
 def spend_of(session: Session) -> Spend:
-    return Spend(session.spent.amount.tokens, to_usd(session.spent.picos), session.spent.calls)
+    return Spend(session.spent.tokens, to_usd(session.spent.picos), session.spent.calls)
 
 
 class CallView:

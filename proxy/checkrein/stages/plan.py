@@ -34,12 +34,12 @@ def check_price(model: str, facts: ModelFacts, claims: Sequence[Claim]) -> None:
         )
 
 
-def demand_for(facts: ModelFacts, tokens: int, output: int, *, cached: int = 0, writes: bool = False) -> Demand:
-    """`writes` says that what isn't read from the provider's cache may be written to it, at that price."""
+def demand_for(facts: ModelFacts, tokens: int, output: int, *, cached: int = 0, writes: str = "") -> Demand:
+    """`writes` says that what isn't read from the provider's cache may be written to it: `short` or `long`."""
     if facts.price is None:
         return Demand(Charge(input=tokens, calls=1, estimated=1, unpriced=1), output)
     rates = facts.price.rates(tokens)
-    rate = max(rates.input, rates.cache_write) if writes else rates.input
+    rate = max(rates.input, {"": 0, "short": rates.cache_write, "long": rates.long_cache_write}[writes])
     picos = cached * rates.cache_read + (tokens - cached) * rate
     charge = Charge(input=tokens - cached, cache_read=cached, picos=picos, calls=1, estimated=1)
     return Demand(charge, output, output_rate=rates.output, input_rate=rate)
@@ -75,7 +75,8 @@ def count_input(passage: Passage) -> int:
         message, segment = passage.history.messages[index], conversation.segments[index]
         count += (0 if message.removed else framed_tokens(segment, message.text)) - framed_tokens(segment, segment.text)
     added = [pin.text for _, pin in placed_pins(passage) if pin.action in ("note", "message")]
-    for text in filter(None, [*added, passage.draft.system]):
+    schema = "" if passage.request.options.format is None else passage.request.output_schema
+    for text in filter(None, [*added, passage.draft.system, schema]):
         count += PER_MESSAGE + count_tokens(text)
     return count
 
@@ -100,9 +101,11 @@ def _plan(passage: Passage) -> Plan:
     fields, counted = passage.draft.fields(), count_input(passage)
     tokens = _estimate(passage, counted)
     is_warm = thread.model == passage.model and engine.keeper.store.clock() - thread.answered < _CACHE_SECONDS
-    cached = min(thread.cached_input, tokens) if is_warm and not passage.past_changed else 0
-    writes = passage.policies.needs_price and (thread.cached_input > 0 or b'"cache_control"' in request.body)
-    output = min(filter(None, (options.output_limit, facts.max_output)), default=DEFAULT_OUTPUT)
+    cached = min(thread.cached_input, tokens) if is_warm and passage.visit.extends and not passage.past_changed else 0
+    writes = ""
+    if facts.price and facts.price.charges_for_writes and passage.policies.needs_price:
+        writes = request.cache_marks or ("short" if thread.cached_input else "")
+    output = options.output_limit or facts.max_output or DEFAULT_OUTPUT
     demand = demand_for(facts, tokens, output, cached=cached, writes=writes)
     demand = replace(demand, least_output=options.least_output, choices=options.choices)
     plan = Plan(passage.model, passage.route, facts, fields, demand, claims, counted)

@@ -49,7 +49,7 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
         if decision.stop or decision.wait is not None:
             return decision
         books.reserve(attempt.id, thread.number, plan.model, plan.demand, decision.output, keeper.lease)
-        if plan.purpose == "":
+        if plan.purpose in ("", "other"):
             session.budget_stop = None
         event = call_event(passage, attempt.id, plan.purpose)
         event.model, event.estimated_input = plan.model, plan.demand.input.all_input

@@ -11,6 +11,7 @@ from checkrein.wire.api import Fields
 from checkrein.wire.rawjson import join_members
 
 _MOST_REMEMBERED = 1_000
+_LEAST_ROOM = 2_048
 
 
 async def send(attempt: Attempt, outgoing: Outgoing) -> Answer:
@@ -68,6 +69,15 @@ async def upstream(passage: Passage, attempt: Attempt, hold: Hold | None) -> Non
         passage.reported_input = reading.bill[0].all_input or None
 
 
+def _output_limit(passage: Passage, attempt: Attempt) -> int:
+    """A provider refuses a limit that is above the model's maximum, or that doesn't fit its context."""
+    facts, demand = attempt.plan.facts, attempt.plan.demand
+    limit = min(attempt.output, facts.max_output or attempt.output)
+    if facts.max_input and passage.request.options.output_limit is None:
+        limit = min(limit, max(facts.max_input - demand.input.all_input * 102 // 100, _LEAST_ROOM))
+    return limit
+
+
 async def _exchange(
     passage: Passage, attempt: Attempt, hold: Hold | None, *, usage_option: bool, other_name: bool
 ) -> set[str]:
@@ -76,7 +86,7 @@ async def _exchange(
     fields, added = Fields(plan.fields), set()
     stream = request.stream and plan.purpose != "ask"
     if attempt.lowered_by or plan.limit_output:
-        api.limit_output(fields, attempt.output, modern=plan.facts.modern != other_name)
+        api.limit_output(fields, _output_limit(passage, attempt), modern=plan.facts.modern != other_name)
         if fields.keys() - plan.fields.keys():
             added.add("limit_name")
     if stream and usage_option and api.ask_for_usage(fields):

@@ -31,13 +31,18 @@ def remember_reply(passage: Passage, reply: Reply, transaction: Transaction) -> 
     if passage.conversation.partial:
         return
     visit, fingerprint = passage.visit, passage.fingerprint
-    context = fingerprint.context(len(fingerprint.chain) - 1)
-    # When it plans, smolagents drops the text of a reply and keeps only the action that was in it.
-    in_text = passage.acts_in_text and not reply.calls
-    also = [action_mark(text_action(reply.text, passage.engine.table))] if in_text else []
-    marks = [*reply_marks(reply.text, reply.calls), *also]
-    link = Link(visit.session.id, visit.thread.number, fingerprint.head, marks, context)
-    file_reply(transaction, visit.scope, link, visit.session.retention, also)
+    messages, marks = passage.conversation.messages, reply_marks(reply.text, reply.calls)
+    length, names = len(messages), marks[:1]
+    if messages and messages[-1].kind == "assistant":
+        # A prefill, which comes back joined to the reply, or not at all.
+        length = fingerprint.reply.start
+        marks += [mark for mark in reply_marks(messages[-1].original + reply.text, ()) if mark not in marks]
+    elif not reply.calls and passage.conversation.has_system_text and passage.acts_in_text:
+        # When it plans, smolagents drops the text of a reply and keeps only the action that was in it.
+        marks.append(action_mark(text_action(reply.text, passage.engine.table)))
+        names.append(marks[-1])
+    link = Link(visit.session.id, visit.thread.number, fingerprint.head, marks, fingerprint.context(length))
+    file_reply(transaction, visit.scope, link, visit.session.retention, [fingerprint.at(length), *names])
 
 
 def remember_ids(passage: Passage, ids: Sequence[str], continuation: Continuation, transaction: Transaction) -> None:
@@ -93,8 +98,13 @@ def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], N
     return with_pending(passage, work)
 
 
-def _unanswered(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> None:
-    thread.unanswered = True
+def _left_unanswered(passage: Passage, text: str) -> Callable[[Transaction], None]:
+    def work(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> None:
+        thread.unanswered = True
+        if text:  # A client that was interrupted may keep the part that it got.
+            remember_reply(passage, Reply(text), transaction)
+
+    return with_pending(passage, work)
 
 
 def _result(attempt: Attempt, abandoned: bool) -> str:
@@ -116,7 +126,7 @@ def start_settling(
         return engine.keeper.in_background(_leave_running(passage, attempt))
     charge = charge_for(engine, attempt, passage.request.options.tier if plan.purpose != "other" else "")
     plain = plan.counted and len(reading.bill) == 1 and not charge.estimated and charge.all_input
-    if plain and (plan.purpose == "ask" or not passage.conversation.is_partly_hidden):
+    if plain and (plan.purpose == "ask" or not (passage.conversation.is_partly_hidden or passage.request.brings_more)):
         engine.estimator.learn(plan.model, plan.counted, charge.all_input)
     event = UsageEvent(attempt.id, plan.model, charge, _result(attempt, abandoned))
     if reception:
@@ -126,7 +136,7 @@ def start_settling(
     if attempt.succeeded and (accepted or (abandoned and plan.purpose == "" and attempt.received.finished)):
         also = _acceptance(passage, attempt)
     elif plan.purpose in ("", "retry") and (abandoned or not attempt.succeeded):
-        also = with_pending(passage, _unanswered)
+        also = _left_unanswered(passage, reading.text)
     return engine.keeper.settle(event, passage.caller, also)
 
 

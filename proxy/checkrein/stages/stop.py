@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections.abc import Sequence
 
+from checkrein.clients import Client
 from checkrein.counting.tokens import count_tokens
 from checkrein.errors import ProxyError
 from checkrein.logs import log
@@ -10,7 +12,8 @@ from checkrein.policy import AskError
 from checkrein.stages.arrive import off_loop_if
 from checkrein.stages.extra import extra_call
 from checkrein.stages.forms import Form, form_for
-from checkrein.stages.judge import spend_of
+from checkrein.stages.hooks import run_hook, text_result
+from checkrein.stages.judge import CallView, spend_of
 from checkrein.stages.passage import Attempt, Passage, header_value
 from checkrein.stages.pending import call_event, with_pending
 from checkrein.stages.plan import count_input, plan_wrap_up
@@ -20,6 +23,7 @@ from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, StopEvent
 from checkrein.store.ledger import BUDGET_REASONS, Books, describe
 from checkrein.store.records import Continuation, Session, Stopped, Thread
+from checkrein.verdicts import Stop
 from checkrein.view.actions import find_action
 from checkrein.wire.api import Fields
 from checkrein.wire.rawjson import Json
@@ -43,7 +47,11 @@ async def cut_short(passage: Passage, attempt: Attempt) -> Stopped:
     )
 
 
-def _final_message(passage: Passage, stop: Stopped) -> str:
+async def _final_message(passage: Passage, stop: Stopped) -> str:
+    for policy in passage.policies.worders:
+        arguments = CallView(passage, policy), Stop(stop.reason, stop.detail, stop.holds)
+        if worded := await run_hook(passage, policy, "final_message", text_result, *arguments):
+            return str(worded)
     templates, spent = passage.engine.settings.stop.message, spend_of(passage.visit.session)
     template = templates.get(stop.reason) or templates.get("default") or "Stopped: {detail}"
     values = {
@@ -56,7 +64,8 @@ def _final_message(passage: Passage, stop: Stopped) -> str:
     return _PLACEHOLDER.sub(lambda found: values[found[1]], template)
 
 
-def stop_error(stop: Stopped, status: int = 402) -> ProxyError:
+def stop_error(stop: Stopped, clients: Sequence[Client]) -> ProxyError:
+    status = next((client.error_status for client in clients if client.error_status), 402)
     # No figures: smolagents takes an error whose text holds "429" for a rate limit, and sleeps for minutes.
     words = re.sub(r"[\d_]+", " ", stop.reason).strip()
     return ProxyError(status, stop.reason, f"checkrein stopped this run: {words}. See the header x-checkrein-detail.")
@@ -114,7 +123,7 @@ async def end_run(passage: Passage, stop: Stopped) -> None:
     body = await _write(passage, stop, form, last_word) if form else None
     kind = "error" if body is None else "message" if last_word is None else "wrap_up"
     reading = passage.api.read(body) if body else None
-    continuation = _continuation(passage, body) if body else None
+    continuation = _continuation(passage, body, wrapped_up=last_word is not None) if body else None
     claims, kept = passage.policies.claims, storable(passage, stop)
 
     def record(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> bool:
@@ -131,8 +140,7 @@ async def end_run(passage: Passage, stop: Stopped) -> None:
     passage.stop_is_new = await engine.keeper.transact(with_pending(passage, record), durable=True)
     announce_stop(passage, stop, kind)
     if body is None:
-        status = next((client.error_status for client in passage.clients if client.error_status), 402)
-        await passage.downstream.error(stop_error(stop, status))
+        await passage.downstream.error(stop_error(stop, passage.clients))
     else:
         asked_for_usage = not passage.api.ask_for_usage(Fields(passage.request.fields))
         await passage.downstream.own_reply(body, stream=passage.request.stream, usage=asked_for_usage)
@@ -142,7 +150,7 @@ async def _write(passage: Passage, stop: Stopped, form: Form, last_word: str | N
     # Text that has streamed out already needn't be said again.
     shown = passage.downstream.already_sent().text.strip() if form.is_plain else ""
     kept = passage.cut_text.removeprefix(shown).strip()
-    message = last_word or "\n\n".join(filter(None, (kept, _final_message(passage, stop))))
+    message = last_word or "\n\n".join(filter(None, (kept, await _final_message(passage, stop))))
     text, action = form.shape(message)
     # Some clients crash on a reply with no usage. None of this is booked.
     counted = await off_loop_if(passage.heavy, lambda: count_input(passage))
@@ -150,13 +158,14 @@ async def _write(passage: Passage, stop: Stopped, form: Form, last_word: str | N
     return passage.api.write(Written(passage.model, text, action, counted, output))
 
 
-def _continuation(passage: Passage, body: Json) -> Continuation | None:
+def _continuation(passage: Passage, body: Json, *, wrapped_up: bool) -> Continuation | None:
     """The provider knows nothing of this turn, so a request that continues from it must bring it along."""
     request, known, visit = passage.request, passage.continuation, passage.visit
     if not (request.options.stored or request.options.conversation):
         return None
     # A `conversation` has taken in the items of a call that reached the provider.
-    delivered = request.options.conversation and passage.reported_input is not None
+    delivered = request.options.conversation and (wrapped_up or passage.reported_input is not None)
+    own = [] if delivered and wrapped_up else passage.api.output_items(body)
     items = [] if delivered else request.items[int(request.has_system_field) :]
     return Continuation(
         visit.session.id,
@@ -164,7 +173,7 @@ def _continuation(passage: Passage, body: Json) -> Continuation | None:
         passage.fingerprint.head,
         known.previous if known else request.options.previous,
         passage.conversation.earlier,
-        [item.decode() for item in (*items, *passage.api.output_items(body))],
+        [item.decode() for item in (*items, *own)],
         known.tokens if known else 0,
     )
 

@@ -19,6 +19,7 @@ BUDGET_REASONS: dict[Unit, str] = {
     "calls": "call_budget_exceeded",
     "duration": "time_budget_exceeded",
 }
+_FIELDS: dict[Unit, str] = {"tokens": "tokens", "usd": "picos", "calls": "calls", "duration": "seconds"}
 _NOUNS: dict[Unit, str] = {"tokens": "token", "usd": "cost", "calls": "call", "duration": "time"}
 
 
@@ -80,19 +81,25 @@ class Standing:
         self.claim = claim
         self.unit = unit = claim.limit.unit
         self.ends = account.ends if account else None
-        book = account or session
+        book, field = account or session, _FIELDS[unit]
         amount = to_picos(claim.limit.amount) if unit == "usd" else claim.limit.amount
-        self.limit = amount + book.granted.of(unit)
-        self.held = book.held.of(unit)
-        self.used: float = (account.used if account else session.spent.amount).of(unit)
-        if unit == "duration":
-            self.used = now - session.created
+        self.limit: float = amount + getattr(book.granted, field)
+        self.held: int = getattr(book.held, field)
+        self.used: float = (
+            now - session.created if unit == "duration" else getattr(account.used if account else session.spent, field)
+        )
 
     @property
     def balance(self) -> Balance:
         if self.unit == "usd":
             return Balance(to_usd(int(self.used)), to_usd(int(self.limit)))
         return Balance(self.used, self.limit)
+
+    def bears_out(self, stop: Stopped) -> bool:
+        """Whether this is the limit that made a stop, with no grant and no new window since."""
+        balance, figures = self.balance, stop.figures
+        is_its = stop.reason == BUDGET_REASONS[self.unit] and balance.limit == figures.get("limit")
+        return is_its and balance.used >= figures.get("used", 0)
 
     def stop(self) -> Stopped:
         balance, limit = self.balance, self.claim.limit
@@ -175,7 +182,9 @@ class Books:
         left: dict[str, float] = {}
         for standing in self.standings:
             if not standing.claim.shadow:
-                left[standing.unit] = min(standing.balance.left, left.get(standing.unit, math.inf))
+                left[standing.unit] = min(max(standing.limit - standing.used, 0), left.get(standing.unit, math.inf))
+        if "usd" in left:
+            left["usd"] = to_usd(int(left["usd"]))
         return left
 
 
@@ -191,8 +200,10 @@ def _output_that_fits(standing: Standing, demand: Demand) -> int | None:
         return None
     if not standing.claim.limit.hard or unit == "duration":
         return demand.output
-    room -= _most(demand, 0).of(unit) + (demand.spare.of(unit) if demand.spare else 0)
-    rate = {"tokens": 1, "usd": demand.output_rate, "calls": 0}[unit] * demand.choices
+    room -= (1 if unit == "calls" else getattr(demand.input, _FIELDS[unit])) + (
+        demand.spare.of(unit) if demand.spare else 0
+    )
+    rate = (demand.output_rate if unit == "usd" else int(unit == "tokens")) * demand.choices
     if demand.spare and unit != "calls":
         rate += 1 if unit == "tokens" else demand.input_rate
     if room < 0:

@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from checkrein.limits import Scope, Unit
 from checkrein.store.base import Record
@@ -50,12 +51,16 @@ class Charge(Struct, omit_defaults=True):
         return self.input + self.cache_read + self.cache_write
 
     @property
+    def tokens(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+    @property
     def amount(self) -> Amount:
-        return Amount(self.all_input + self.output, self.picos, self.calls)
+        return Amount(self.tokens, self.picos, self.calls)
 
     def add(self, other: "Charge", sign: int = 1) -> None:
-        for name in self.__struct_fields__:
-            if value := getattr(other, name):
+        for name, value in zip(self.__struct_fields__, astuple(other), strict=True):
+            if value:
                 setattr(self, name, getattr(self, name) + sign * value)
 
 
@@ -65,6 +70,8 @@ class Stopped(Struct, omit_defaults=True):
     policy: str
     holds: bool = False
     figures: dict[str, int | float] = {}
+    by_other_route: bool = False
+    """For a budget's stop: whether it was not a model call that didn't fit."""
     met: bool = False
     """For an operator's stop: whether a request has met it."""
 
@@ -159,8 +166,8 @@ class Thread(Record):
     stop: Stopped | None = None
     stops_in_a_row: int = 0
     resumes: int = 0
-    attended: int = 0
-    """How many steps it had when an operator last resumed it."""
+    since_resume: int | None = None
+    """How many steps it has made since an operator last resumed it. A client may drop old ones, so not their place."""
     pinned: float = 0
     """When its pins were last written."""
     model: str = ""

@@ -214,7 +214,7 @@ class SqliteStore(Store):
                 continue
             old = known.get(name)
             # Moving a row in the indexes costs more than writing it, and isn't worth a thousandth of its life.
-            if old and old.rank == row.rank and 0 <= row.expires - old.expires <= (row.expires - now) / 1000:
+            if old and old.rank == row.rank and 0 <= row.expires - old.expires <= (old.expires - now) / 1000:
                 changed.append((row.value, name))
                 row = Row(row.value, old.expires, old.rank)
             else:

@@ -42,6 +42,8 @@ class Earlier(Struct, frozen=True):
     turn: int = 0
     calls: tuple[ToolCall, ...] = ()
     """Those of the last reply, which the next request answers."""
+    has_system: bool = False
+    """Whether a system message is among its items. A top-level prompt is not kept by the provider."""
 
 
 class Toolbox(Struct, frozen=True):
@@ -72,7 +74,7 @@ class Conversation:
         self.chain = [int(digest(seed), 16) if seed else 1]
         """A hash of each beginning of the history, by its number of messages."""
         self.system_field = b""
-        self.has_system_text = False
+        self.has_system_text = earlier is not None and earlier.has_system
         self._has_opaque = False
         self._counted = (0, 0)
         self.rewritten: Rewrites = (0, 0, [])
@@ -183,6 +185,12 @@ class Conversation:
     def is_partly_hidden(self) -> bool:
         """Whether the provider reads something that can't be counted here: images, its own tools, earlier turns."""
         return self.partial or not self.toolbox.complete or self._has_opaque
+
+    @property
+    def follows_summary(self) -> bool:
+        """Whether a client has put a summary in place of the history that this carries on."""
+        written = (message.original.lstrip() for message in self.messages if message.kind == "machine")
+        return any(pattern.match(text) for text in written for pattern in self.table.summaries)
 
     def first_text(self, kind: Kind) -> str:
         return next((message.original for message in self.messages[:8] if message.kind == kind), "")

@@ -31,7 +31,7 @@ class Fields(dict[str, bytes]):
 
     def count(self, name: str) -> int | None:
         """A limit that can't be read can't be reserved, so it is refused rather than passed on."""
-        value = self.value(name)
+        value = self.value(name) if name in self else None
         if value is None or value == -1:  # Local servers take -1 for "no limit".
             return None
         if isinstance(value, int) and value > _NO_LIMIT:

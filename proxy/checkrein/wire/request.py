@@ -1,5 +1,6 @@
 """A request, and the changes to it. What no change touches goes out as it came."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ _DECISIVE = frozenset(
         "store",
     ]
 )
+
+_LONG_TTL = re.compile(rb'"ttl"\s*:\s*"\d+h"')
 
 Place = tuple[int, int]
 """An item of the request, and a piece of that item."""
@@ -100,6 +103,24 @@ class Request:
     @property
     def raw_tools(self) -> bytes:
         return self.fields.get(self._tool_field, b"[]")
+
+    @property
+    def output_schema(self) -> str:
+        """The schema of a structured output, which the model reads too."""
+        names = ("response_format", "text", "output_config", "output_format")
+        return b"".join(self.fields.get(name, b"") for name in names).decode()
+
+    @property
+    def cache_marks(self) -> str:
+        """For how long it asks the provider to cache it: `short`, `long`, or not at all."""
+        if b'"cache_control"' not in self.body:
+            return ""
+        return "long" if _LONG_TTL.search(self.body) else "short"
+
+    @property
+    def brings_more(self) -> bool:
+        """Whether the provider adds input of its own that is not in the request."""
+        return not self.fields.keys().isdisjoint(("mcp_servers", "web_search_options", "prompt"))
 
     def tools(self) -> tuple[list[Offered], bool]:
         check_depth(self.raw_tools, 1)

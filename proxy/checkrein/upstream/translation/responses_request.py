@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from checkrein.errors import bad_request
 from checkrein.upstream.translation.allowed import Json, kind_of, list_of, refuse
@@ -51,7 +52,7 @@ def responses_as_chat(request: Json, tools: dict[str, OfferedTool]) -> Json:
         "max_completion_tokens": request.get("max_output_tokens"),
     } | {name: request.get(name) for name in ("temperature", "top_p", "parallel_tool_calls", "tool_choice")}
     match request.get("tool_choice"):
-        case {"type": "function" | "custom", "name": name} as choice:
+        case {"type": "function" | "custom", "name": name, **choice}:
             chat["tool_choice"] = {"function": {"name": _flat_name(name, choice.get("namespace"))}}
     match request.get("reasoning"):
         case {"effort": effort}:
@@ -72,7 +73,7 @@ def _items(request: Json) -> list[object]:
     return [{"role": "user", "content": items}] if isinstance(items, str) else list_of(items, "input")
 
 
-def _add(messages: list[Json], item: object) -> None:
+def _add(messages: list[Json], item: Any) -> None:
     match item:
         case {"type": "additional_tools"}:
             pass
@@ -124,7 +125,7 @@ def _parts(content: object) -> list[Json]:
     return [_part(part) for part in list_of(content, "content")]
 
 
-def _part(part: object) -> Json:
+def _part(part: Any) -> Json:
     match part:
         case {"type": "input_text" | "output_text" | "text", "text": text} | {"type": "refusal", "refusal": text}:
             return {"type": "text", "text": text}
@@ -140,7 +141,7 @@ def _part(part: object) -> Json:
     return part
 
 
-def _flatten(tools: list[object], namespace: str | None) -> Iterator[OfferedTool]:
+def _flatten(tools: list[Any], namespace: str | None) -> Iterator[OfferedTool]:
     for tool in tools:
         match tool:
             case {"type": "namespace", "name": str(name), "tools": list(inner)} if namespace is None:
