@@ -52,7 +52,8 @@ def policies():
 
 
 def commands(command, parent):
-    context = click.Context(command, parent, command.name if parent else "checkrein", terminal_width=110)
+    name = command.name if parent else "checkrein"
+    context = click.Context(command, parent, name, terminal_width=110, help_option_names=["-h", "--help"])
     if isinstance(command, click.Group):
         for name in command.list_commands(context):
             yield from commands(command.get_command(context, name), context)

@@ -29,13 +29,14 @@ from tests.support.translated import (
     opening,
 )
 
+# Importing LiteLLM alone takes ten seconds in each worker.
+pytestmark = pytest.mark.slow
+
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 apis = pytest.mark.parametrize("api", PATHS)
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
-providers = pytest.mark.parametrize(
-    "name", [name if name == "bedrock" else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
-)
+providers = pytest.mark.parametrize("name", MODELS)
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +83,6 @@ async def test_a_thoughts_signature_gets_back_to_the_provider(name, api, stream)
 
 @providers
 @apis
-@pytest.mark.slow
 async def test_a_call_without_arguments_has_an_empty_object(name, api):
     async with linked(name, Turn(calls=(("weather", {}),))) as link:
         assert (await hear(link, api, True)).calls == [("weather", {})]
@@ -141,7 +141,6 @@ async def test_cache_writes_for_an_hour_are_told_apart(stream):
     assert usage["cache_creation"] == {"ephemeral_5m_input_tokens": 20, "ephemeral_1h_input_tokens": 30}
 
 
-@pytest.mark.slow
 @apis
 async def test_vertex_is_reached_with_a_service_account(api):
     pytest.importorskip("google.auth", reason="Vertex needs google-auth")
@@ -167,7 +166,6 @@ async def test_a_reply_may_repeat_one_chunk():
         assert (await hear(link, "messages", True)).text == "| 0 " * 120
 
 
-@pytest.mark.slow
 async def test_replies_validate_against_openais_description():
     with gzip.open(data_file("openai-openapi.yaml.gz")) as file:
         components = without_nullable(yaml.load(file, yaml.CSafeLoader)["components"])
@@ -245,7 +243,6 @@ async def test_custom_and_namespaced_tools_come_back_as_they_were_offered(stream
 
 @providers
 @apis
-@pytest.mark.slow
 async def test_a_history_of_tool_calls_needs_no_tools_on_offer(name, api):
     async with linked(name, Turn(calls=CALLS), Turn()) as link:
         heard = await hear(link, api, False)
@@ -290,7 +287,6 @@ async def test_a_history_kept_at_the_provider_is_refused(field):
 
 @apis
 @pytest.mark.parametrize("junk", [None, 5, "x", [5], [{}], [{"role": "user", "content": [5]}], {"type": []}])
-@pytest.mark.slow
 async def test_a_field_of_the_wrong_shape_gets_a_reply_or_a_400(api, junk):
     async with linked("bedrock") as link:
         for field in (*opening(api), "system", "tool_choice", "thinking", "text", "cache_control"):
@@ -604,7 +600,6 @@ assert "FROM_DOTENV" not in os.environ and "LITELLM_MODE" not in os.environ
 """
 
 
-@pytest.mark.slow
 def test_litellm_stays_silent_offline_and_away_from_dotenv_files(tmp_path, pytestconfig):
     (tmp_path / ".env").write_text("FROM_DOTENV=1\n")
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PYTHONPATH": str(pytestconfig.rootpath)}

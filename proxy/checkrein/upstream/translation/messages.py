@@ -1,6 +1,7 @@
 """The Messages API: its request as a chat request, and a chat reply as its reply."""
 
 import json
+from typing import Any
 
 from checkrein.upstream.translation.allowed import Json, kind_of, list_of, refuse
 from checkrein.upstream.translation.replies import Bill, Block, BlockReply, encode, new_id, parse_arguments
@@ -77,7 +78,7 @@ def _result(block: Json) -> Json:
     return {"content": "\n".join(texts) if len(texts) == len(parts) else parts, "cache_control": (marks or [None])[-1]}
 
 
-def _part(block: object) -> Json:
+def _part(block: Any) -> Json:
     part: Json
     match block:
         case {"type": "text", "text": text} | {"type": "document", "source": {"type": "text", "data": text}}:
