@@ -35,6 +35,7 @@ _VOLATILE = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _EDGE = 32 << 10
+_canonical = json.JSONEncoder(sort_keys=True).encode
 _outcomes: Cache[int, str] = Cache(4 << 20)
 
 
@@ -45,7 +46,7 @@ def digest(*parts: str) -> str:
 def call_digest(name: str, arguments: str) -> str:
     """Frameworks re-serialise arguments, so their spacing and key order are left out."""
     try:
-        canonical = json.dumps(json.loads(arguments or "{}"), sort_keys=True)
+        canonical = _canonical(json.loads(arguments or "{}"))
     except (ValueError, RecursionError):
         canonical = arguments.strip()
     return digest(name, canonical)

@@ -50,7 +50,8 @@ async def pass_through(engine: Engine, inbound: Inbound, outlet: Outlet, method:
         route, heavy = f"{method} {path}", len(inbound.body) > 1 << 16
         passage.stated = state_session(passage)
         request = await off_loop_if(heavy, lambda: OtherRequest(inbound.body, engine.settings.aliases))
-        passage.model, passage.lineup = request.model or "", engine.lineup(inbound.caller, request.asked_for)
+        passage.model = request.model or ""
+        passage.apply(engine.lineup(inbound.caller, request.asked_for))
         passage.route = choose(engine.routes, inbound.api.name, request.model)
         is_free = bool(_FREE.fullmatch(route))
         if passage.route.settings.holds_key and not (is_free or route in _METERED):
@@ -88,8 +89,7 @@ async def _standing_stop(passage: Passage) -> Stopped | None:
         return session, session.operator_stop or (stop if holds else None) or session.thread_stop
 
     session, stop = await passage.engine.keeper.transact(find)
-    passage.placed = Visit(session, Thread(0))
-    passage.name_session(session.id)
+    passage.place(Visit(session, Thread(0)))
     return stop
 
 

@@ -19,20 +19,36 @@ MODES = {
     "mini-swe-agent": ["tools", "text", "responses"],
 }
 CANNOT_STREAM = {"any-agent", "mini-swe-agent"}
-SLOW = {"pydantic-ai", "langchain", "crewai", "mini-swe-agent"}
 
 # Some agents get the message inside Python or a shell command, and run that.
 AWKWARD = 'It\'s "over": $(echo no) `echo no` \\n\n```\n</code> Observation: grüß'
 
 
-def cases(modes, slow=SLOW):
+# Each run spends ten seconds importing its framework, so CI takes these and leaves the other modes to `-m agents`.
+IN_CI = {
+    ("openai", "chat", False),
+    ("openai", "chat", True),
+    ("smolagents", "tools", False),
+    ("smolagents", "tools", True),
+    ("smolagents", "code", False),
+    ("smolagents", "code-planning", False),
+    ("haystack", "chat", False),
+    ("haystack", "chat", True),
+    ("any-agent", "openai", False),
+    ("openhands", "chat", False),
+    ("openai-agents", "responses", True),
+    ("openai-agents", "typed", False),
+}
+
+
+def cases(modes, slow=()):
     return [
         pytest.param(
             framework,
             mode,
             stream,
             id=f"{framework}-{mode}-{'streamed' if stream else 'whole'}",
-            marks=[pytest.mark.slow] if framework in slow else [],
+            marks=[pytest.mark.slow] if framework in slow or (framework, mode, stream) not in IN_CI else [],
         )
         for framework in modes
         for mode in modes[framework]

@@ -63,14 +63,17 @@ async def latency(rig, options):
 
 
 async def start(rig, options):
-    seconds = []
+    ready, seconds = [], []
     for _ in range(5):
         began = time.perf_counter()
         proxy = rig.checkrein()
         async with new_client() as client:
+            assert (await client.get(proxy.url.replace("/v1", "/readyz"))).status == 200
+            ready.append(time.perf_counter() - began)
             await call(client, proxy.url, Conversation(0), Timings())
         seconds.append(time.perf_counter() - began)
-    print(f"start  first call answered after {statistics.median(seconds):.2f} s; {proxy.megabytes():.0f} MB")
+    print(f"start  ready after {statistics.median(ready):.2f} s;", end=" ")
+    print(f"first call answered after {statistics.median(seconds):.2f} s; {proxy.megabytes():.0f} MB")
 
 
 async def memory(rig, options):

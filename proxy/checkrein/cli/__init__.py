@@ -1,5 +1,6 @@
 """The `checkrein` command."""
 
+import gc
 import importlib
 import sys
 
@@ -18,7 +19,15 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        gc.disable()  # Imports make many objects and no garbage.
+        try:
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        finally:
+            gc.freeze()
+            gc.enable()
+        return command
 
     def invoke(self, ctx: click.Context) -> object:
         try:

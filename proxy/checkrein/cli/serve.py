@@ -64,10 +64,12 @@ async def _serve(flags: Flags, configuration: Configuration) -> None:
     on_signal("SIGTERM", end)
     on_signal("SIGINT", end)
     on_signal("SIGHUP", lambda: signals.put_nowait("reload"))
+    gc.disable()  # Starting makes many objects and no garbage.
     await service.start()
     # What exists now stays for good, and the collector needn't walk through it again.
     gc.freeze()
     gc.set_threshold(_GC_ALLOCATIONS)
+    gc.enable()
     try:
         _greet(service)
         while await signals.get() == "reload":

@@ -2,6 +2,7 @@
 
 import difflib
 import typing
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel, ValidationError
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
-    if close := difflib.get_close_matches(word, choices, 1):
+    if close := difflib.get_close_matches(unicodedata.normalize("NFKC", word).lower(), choices, 1):
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(choices)}." if choices else "Remove it."
 
@@ -25,7 +26,7 @@ def complaint(error: ValidationError, model: type[BaseModel], also_known: Iterab
         return f'{_place(path[:-1])}the setting "{path[-1]}" is missing. Add it.'
     message = first["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     if first["type"] in ("model_type", "dict_type"):
-        message = "should be a map of settings"
+        message = "is empty; fill it in or remove it" if first["input"] is None else "should be a map of settings"
     return f"{_place(path)}{message}."
 
 

@@ -74,6 +74,9 @@ def read_document(path: Path) -> tuple[dict[str, Any], set[str]]:
         mark = error.problem_mark or error.context_mark
         place = f"line {mark.line + 1}: " if mark else ""
         hint = "Indent with spaces." if "'\\t'" in str(error.problem) else "Mend the YAML there."
+        if "\xa0" in text:
+            line = text.count("\n", 0, text.index("\xa0")) + 1
+            hint = f"Line {line} has a no-break space; make it a plain one."
         raise SetupError(f"{path}: {place}{error.problem}. {hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SetupError(f"{path}: not YAML: {str(error).splitlines()[0]}. Mend the file.") from None

@@ -82,7 +82,12 @@ Dollars = Annotated[float, Field(ge=0, le=1e9)]
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", use_attribute_docstrings=True, frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+        extra="forbid",
+        use_attribute_docstrings=True,
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
     )
 
     @model_validator(mode="before")
@@ -214,8 +219,8 @@ def _or_empty(empty: object) -> BeforeValidator:
 
 
 DEFAULT_UPSTREAMS = [
-    UpstreamSettings(name="openai", url="https://api.openai.com/v1", apis=["chat", "responses"]),
-    UpstreamSettings(name="anthropic", url="https://api.anthropic.com/v1", apis=["messages"]),
+    UpstreamSettings.model_construct(name="openai", url="https://api.openai.com/v1", apis=["chat", "responses"]),
+    UpstreamSettings.model_construct(name="anthropic", url="https://api.anthropic.com/v1", apis=["messages"]),
 ]
 
 
@@ -237,13 +242,13 @@ class Settings(Section):
     """How long calls in flight get to finish after SIGTERM."""
     keys: Annotated[list[KeySettings], _or_empty([])] = []
     """The callers. With none, every client is one caller."""
-    admin: AdminSettings = AdminSettings()
-    sessions: SessionSettings = SessionSettings()
-    journal: JournalSettings = JournalSettings()
+    admin: AdminSettings = AdminSettings.model_construct()
+    sessions: SessionSettings = SessionSettings.model_construct()
+    journal: JournalSettings = JournalSettings.model_construct()
     prices: Annotated[dict[str, PriceSettings], _or_empty({})] = {}
     """By model name or glob. 0 is a price. These win over LiteLLM's map."""
-    stop: StopSettings = StopSettings()
-    log: LogSettings = LogSettings()
+    stop: StopSettings = StopSettings.model_construct()
+    log: LogSettings = LogSettings.model_construct()
     clients: Annotated[list[Client], _or_empty([])] = []
     """Rows to add to the table of clients, ahead of the built-in ones."""
     policies: Annotated[list[PolicyEntry], BeforeValidator(_entries)] = [PolicyEntry(use="defaults")]

@@ -15,7 +15,7 @@ _VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebb
 _SLICE = 8_192
 
 # Keyed by the text's hash, so that the cache keeps no text alive.
-_counts: Cache[int, int] = Cache(8 << 20)
+_counts: Cache[int, int] = Cache(6 << 20)
 
 
 @functools.cache

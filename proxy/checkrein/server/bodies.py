@@ -46,10 +46,11 @@ async def read_body(request: web.BaseRequest, patience: float, limit: int = MAX_
     try:
         chunks = [content.read_nowait()]
         size = len(chunks[0])
-        while not content.at_eof() and size <= limit:
+        if not content.at_eof():
             async with asyncio.timeout(patience):
-                chunks.append(await content.readany())
-            size += len(chunks[-1])
+                while not content.at_eof() and size <= limit:
+                    chunks.append(await content.readany())
+                    size += len(chunks[-1])
     except (TimeoutError, ConnectionError, HttpProcessingError, web.RequestPayloadError) as error:
         raise bad_request(f"The body did not arrive whole ({type(error).__name__}).", "incomplete_body") from None
     if size > limit:

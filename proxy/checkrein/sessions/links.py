@@ -90,7 +90,8 @@ def _find_by_reply(transaction: Transaction, scope: str, request: Fingerprint, p
 
     def is_distinct(link: Link) -> bool:
         # A bare "OK" could be anybody's.
-        return score(link) + (link.context[1] == before != "") >= 2
+        same_action = link.context[0] == task != "" and any(mark in link.marks for mark in marks if mark[0] in "ia")
+        return score(link) + (same_action or link.context[1] == before != "") >= 2
 
     best: tuple[tuple[int, int, int], Match] | None = None
     for name in (request.at(start), *marks[:3]):

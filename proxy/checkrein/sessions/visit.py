@@ -30,12 +30,21 @@ class Visit:
     repeat: bool = False
     extends: bool = False
     """Whether it begins with all of the thread's latest request, which the provider may have cached."""
+    left_head: str = ""
+    """Its thread's head before it."""
     is_new: bool = False
     """Whether the store can't have anything of its session yet."""
 
     @property
     def thread_key(self) -> str:
         return thread_key(self.session.id, self.thread.number)
+
+    def move_head(self, session: Session) -> None:
+        session.retention = self.session.retention
+        session.heads.pop(self.left_head, None)
+        session.heads[self.thread.head] = self.thread.number
+        if len(session.heads) > _HEADS:
+            del session.heads[next(iter(session.heads))]
 
     def unsaved(self) -> tuple[Session, Thread]:
         return _unused_copy(self.session), replace(self.thread)
@@ -115,9 +124,13 @@ class Arrival:
         visit.extends = bool(match and self.fingerprint.at(seen) == match.thread.head) or self.conversation.partial
         if pins and thread.pinned < transaction.now - min(_PIN_REFRESH, self.retention / 2):
             visit.save_pins(transaction, thread, pins.pins)
+        was_stopped, visit.left_head = session.thread_stop, thread.head
         self._advance(session, thread, seen)
         visit.save_thread(transaction, thread)
-        save_session(transaction, session)
+        # A known thread is found by its old head until the request's next transaction moves that.
+        if not visit.left_head or not session.events or session.thread_stop != was_stopped:
+            visit.move_head(session)
+            save_session(transaction, session)
         return visit
 
     def _continued(self, transaction: Transaction, stated: str | None) -> Match | None:
@@ -154,11 +167,7 @@ class Arrival:
         return Thread(session.threads, first=first, resumes=session.resumes)
 
     def _advance(self, session: Session, thread: Thread, seen: int) -> None:
-        session.heads.pop(thread.head, None)
         thread.head, thread.unanswered = self.fingerprint.head, False
-        session.heads[thread.head] = thread.number
-        if len(session.heads) > _HEADS:
-            del session.heads[next(iter(session.heads))]
         resumed = thread.resumes < session.resumes
         if resumed:
             thread.resumes, thread.since_resume = session.resumes, 0

@@ -48,7 +48,7 @@ async def read(passage: Passage) -> None:
     request = passage.request = await off_loop_if(
         len(body) > _HEAVY_BODY, lambda: engine.viewer.request(passage.api, body)
     )
-    passage.lineup = engine.lineup(passage.caller, request.model)
+    passage.apply(engine.lineup(passage.caller, request.model))
     if engine.settings.journal.content:
         passage.as_sent = (*request.for_the_journal(), request.items)
     if alias := engine.settings.aliases.get(request.model):
@@ -93,8 +93,7 @@ async def identify(passage: Passage) -> None:
         visit = arrival.opening(engine.keeper.store.clock(), engine.editing)
     else:
         visit = await engine.keeper.transact(arrival.place)
-    passage.placed = visit
-    passage.name_session(visit.session.id)
+    passage.place(visit)
     since = visit.thread.since_resume
     attended = conversation.attended if since is None else max(conversation.attended, len(conversation.steps) - since)
     passage.history = History(tuple(conversation.messages), tuple(conversation.steps), attended)

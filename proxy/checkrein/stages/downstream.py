@@ -50,6 +50,8 @@ class Downstream:
         self.outlet = outlet
         self.headers: dict[str, str] = {}
         """The proxy's own."""
+        self.remaining: dict[str, float] = {}
+        """What is left of the tightest budget in each unit."""
         self.started = False
         self.ended = False
         self.sent: list[bytes] = []
@@ -58,7 +60,12 @@ class Downstream:
         self._keeping: asyncio.Task[None] | None = None
 
     def _with_own(self, headers: Headers) -> Headers:
-        return [*(header for header in headers if header[0].lower() not in self.headers), *self.headers.items()]
+        own, left = self.headers, self.remaining
+        if "tokens" in left:
+            own["x-checkrein-remaining-tokens"] = str(int(left["tokens"]))
+        if "usd" in left:
+            own["x-checkrein-remaining-usd"] = f"{left['usd']:.12f}".rstrip("0").removesuffix(".")
+        return [*[header for header in headers if header[0].lower() not in own], *own.items()]
 
     async def write(self, headers: Headers, chunk: bytes) -> None:
         if not self.started:

@@ -46,7 +46,7 @@ class Ending:
     def _finish(self) -> None:
         passage, metrics = self._passage, self._passage.engine.metrics
         passage.downstream.close()
-        if passage.placed:
+        if passage.is_placed:
             passage.engine.keeper.saw(passage.session)
         seconds = time.monotonic() - passage.began
         metrics.request(self._api, passage.model, passage.result)
@@ -61,7 +61,7 @@ class Ending:
                 outcome=passage.result,
                 seconds=round(seconds, 4),
             )
-        if passage.lineup and passage.lineup.finishers and passage.engine.is_live:
+        if passage.finishers and passage.engine.is_live:
             passage.engine.in_flight += 1
             passage.engine.keeper.in_background(_tell_policies(passage))
 
@@ -74,14 +74,14 @@ async def _tell_policies(passage: Passage) -> None:
         passage.caller.key,
         passage.caller.team,
         passage.result,
-        spend_of(passage.visit.session) if passage.placed else Spend(),
+        spend_of(passage.visit.session) if passage.is_placed else Spend(),
         Stop(stop.reason, stop.detail, stop.holds) if stop else None,
         stop.policy if stop else None,
         passage.stop_is_new,
         tuple(passage.notices) if passage.announced else (),
     )
     try:
-        for policy in passage.policies.finishers:
+        for policy in passage.finishers:
             if not policy.shadow:
                 await run_hook(passage, policy, "finish", bool, outcome)
     finally:

@@ -154,11 +154,10 @@ async def _ask_before(passage: Passage, policies: Sequence[Installed]) -> Stoppe
 
 async def hold_for(passage: Passage, attempt: Attempt) -> Hold:
     """How much of a streamed reply may have to be withdrawn."""
-    passage.watchers = [
-        policy
-        for policy in passage.policies.after
-        if await run_hook(passage, policy, "watches", bool, CallView(passage, policy))
-    ]
+    passage.watchers = []
+    for policy in passage.policies.after:
+        if await run_hook(passage, policy, "watches", bool, CallView(passage, policy)):
+            passage.watchers.append(policy)
     if not passage.request.stream or not (attempt.lowered_by or any(not policy.shadow for policy in passage.watchers)):
         return Hold.NOTHING
     options = passage.request.options

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -112,6 +112,8 @@ class Attempt:
 class Passage:
     # Set by `read` and `identify`.
     request: Request
+    policies: Lineup
+    visit: Visit
     route: Route
     conversation: Conversation
     fingerprint: Fingerprint
@@ -129,13 +131,13 @@ class Passage:
         self.waited = 0.0
         """Seconds that were not the proxy's doing: spent on providers, or waiting for budget."""
         self.model = ""
-        self.lineup: Lineup | None = None
+        self.finishers: Sequence[Installed] = ()
         self.heavy = False
         """Whether its parsing and counting would hold up other requests, and so belong in a thread."""
         self.stated: Stated | None = None
         self.as_sent: tuple[bytes, bytes, list[bytes]] | None = None
         """With `journal.content`: the request's fields, tools and items."""
-        self.placed: Visit | None = None
+        self.is_placed = False
         self.continuation: Continuation | None = None
         self.plan: Plan | None = None
         self.reported_input: int | None = None
@@ -166,19 +168,16 @@ class Passage:
         self.stop_is_new = False
         self.name_session(self.caller.own(self.id))
 
+    def apply(self, policies: Lineup) -> None:
+        self.policies, self.finishers = policies, policies.finishers
+
+    def place(self, visit: Visit) -> None:
+        self.visit, self.is_placed = visit, True
+        self.name_session(visit.session.id)
+
     def name_session(self, session: str) -> None:
         self.session = session
         self.downstream.headers[HEADER] = header_value(session)
-
-    @property
-    def visit(self) -> Visit:
-        assert self.placed is not None
-        return self.placed
-
-    @property
-    def policies(self) -> Lineup:
-        assert self.lineup is not None
-        return self.lineup
 
     @functools.cached_property
     def clients(self) -> list[Client]:

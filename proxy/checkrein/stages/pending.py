@@ -29,10 +29,13 @@ def with_pending(passage: Passage, work: Work[T]) -> Callable[[Transaction], T]:
     passage.events, passage.contents, passage.pins_changed = [], {}, False
 
     is_first, visit.is_new = visit.is_new, False
+    moves_head = bool(visit.left_head) and not passage.announced
 
     def run(transaction: Transaction) -> T:
         session, thread = visit.unsaved() if is_first else visit.read(transaction)
         as_read = replace(thread)
+        if moves_head and thread.head == visit.thread.head:
+            visit.move_head(session)
         events = list(gathered)
         if pins is not None:
             visit.save_pins(transaction, thread, pins)

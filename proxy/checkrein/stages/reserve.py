@@ -16,14 +16,6 @@ from checkrein.store.ledger import Books, Decision
 from checkrein.store.records import Session, Stopped, Thread
 
 
-def show_remaining(passage: Passage, remaining: dict[str, float]) -> None:
-    headers = passage.downstream.headers
-    if "tokens" in remaining:
-        headers["x-checkrein-remaining-tokens"] = str(int(remaining["tokens"]))
-    if "usd" in remaining:
-        headers["x-checkrein-remaining-usd"] = f"{remaining['usd']:.12f}".rstrip("0").removesuffix(".")
-
-
 def storable(passage: Passage, stop: Stopped) -> Stopped:
     """After its first line, a detail may quote the conversation."""
     return stop if passage.engine.settings.journal.content else replace(stop, detail=stop.detail.partition("\n")[0])
@@ -77,7 +69,7 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
             keeper.let_go(attempt.id)
         raise
     if plan.purpose != "ask":
-        show_remaining(passage, decision.remaining)
+        passage.downstream.remaining = decision.remaining
     if decision.stop:
         passage.open.remove(attempt)
         keeper.let_go(attempt.id)

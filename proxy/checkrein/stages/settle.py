@@ -12,7 +12,6 @@ from checkrein.stages.charges import charge_for
 from checkrein.stages.content import kept_reply
 from checkrein.stages.passage import Attempt, Passage
 from checkrein.stages.pending import with_pending
-from checkrein.stages.reserve import show_remaining
 from checkrein.store import ledger
 from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, UsageEvent
@@ -93,7 +92,7 @@ def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], N
         if continuation:
             remember_ids(passage, ids, continuation, transaction)
         if plan.claims:
-            show_remaining(passage, ledger.Books(transaction, session, plan.claims).remaining())
+            passage.downstream.remaining = ledger.Books(transaction, session, plan.claims).remaining()
 
     return with_pending(passage, work)
 

@@ -17,7 +17,7 @@ from checkrein.stages.judge import CallView, spend_of
 from checkrein.stages.passage import Attempt, Passage, header_value
 from checkrein.stages.pending import call_event, with_pending
 from checkrein.stages.plan import count_input, plan_wrap_up
-from checkrein.stages.reserve import show_remaining, storable
+from checkrein.stages.reserve import storable
 from checkrein.stages.settle import id_already_sent, remember_ids, remember_reply
 from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, StopEvent
@@ -130,7 +130,7 @@ async def end_run(passage: Passage, stop: Stopped) -> None:
         events.append(StopEvent(stop.policy, stop.reason, kept.detail, stop.figures, kind))
         books = Books(transaction, session, claims)
         session.limits, session.model = books.session_limits(), passage.model
-        show_remaining(passage, books.remaining())
+        passage.downstream.remaining = books.remaining()
         if reading:
             remember_reply(passage, engine.viewer.reply(reading), transaction)
         if reading and continuation:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -105,13 +104,12 @@ class Transaction:
         self.writes.rows[_name(kind.kind, key)] = None
 
 
-@dataclass
-class Job:
+class Job(msgspec.Struct):
     work: Callable[[Transaction], Any]
     durable: bool
     done: asyncio.Future[Any]
     result: Any = None
-    error: Exception | None = field(default=None)
+    error: Exception | None = None
 
 
 class Unread(BaseException):

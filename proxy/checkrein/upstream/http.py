@@ -1,6 +1,7 @@
 """A provider that speaks the client's API itself."""
 
 import asyncio
+import functools
 import time
 import urllib.request
 from collections.abc import Collection
@@ -60,7 +61,12 @@ class HttpUpstream:
         self._own_secrets = own_secrets
         self._patience = timeout
         self._proxy = proxy_for(base)
+        self._url = functools.lru_cache(16)(self._new_url)
         self._client: aiohttp.ClientSession | None = None
+
+    def _new_url(self, path: str, query: str) -> URL:
+        query = "&".join(filter(None, (query, self._query)))
+        return URL(f"{self._base}{path}{'?' if query else ''}{query}", encoded=True)
 
     def _session(self) -> aiohttp.ClientSession:
         if self._client is None:
@@ -88,8 +94,7 @@ class HttpUpstream:
         return headers
 
     async def send(self, outgoing: Outgoing) -> Answer:
-        query = "&".join(filter(None, (outgoing.query, self._query)))
-        url = URL(f"{self._base}{outgoing.path}{'?' if query else ''}{query}", encoded=True)
+        url = self._url(outgoing.path, outgoing.query)
         try:
             request = self._session().request(
                 outgoing.method,

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import json
 
 from checkrein.clients import ClientTable
@@ -15,6 +16,11 @@ _LONGEST_ECHO = 200_000
 
 
 def tool_call(action: Action, table: ClientTable) -> ToolCall:
+    """Each is read twice, in the reply and then in the next request, so short ones are remembered."""
+    return (_remembered if len(action.arguments) < _LONGEST_COMMAND else _read_call)(action, table)
+
+
+def _read_call(action: Action, table: ClientTable) -> ToolCall:
     command = _command(action.arguments)
     opening = command[:_LONGEST_COMMAND]
     return ToolCall(
@@ -26,6 +32,9 @@ def tool_call(action: Action, table: ClientTable) -> ToolCall:
         waits=bool(table.is_wait_tool(action.name) or any(wait.search(opening) for wait in table.wait_commands)),
         finishes=bool(table.is_finishing_tool(action.name)),
     )
+
+
+_remembered = functools.lru_cache(256)(_read_call)
 
 
 def _command(arguments: str) -> str:

@@ -16,7 +16,7 @@ from checkrein.wire.views import Reading
 class Viewer:
     def __init__(self, table: ClientTable) -> None:
         self.table = table
-        self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(20 << 20)
+        self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(12 << 20)
         self._prefixes: Prefixes[Conversation] = Prefixes(32 << 20)
         self._toolboxes: Cache[tuple[str, bytes], Toolbox] = Cache(4 << 20)
 
