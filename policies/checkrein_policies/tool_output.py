@@ -23,6 +23,8 @@ _REMEMBERED = 50_000
 class ToolOutput(Policy):
     """Drop colour codes and overwritten progress bars from tool results, and cut an oversized one to its key lines."""
 
+    kinds = ("tool_result",)
+
     max_tokens: int = Field(default=30_000, ge=20)
     """A larger result is cut down to this: its head, its tail and the most telling lines between."""
     max_log_tokens: int | None = Field(default=None, ge=20)

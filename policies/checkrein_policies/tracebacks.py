@@ -11,6 +11,8 @@ from checkrein_policies.traces import shorten
 class Tracebacks(Policy):
     """Shorten the stack traces in tool results, and leave the text around them as it is."""
 
+    kinds = ("tool_result",)
+
     mode: Literal["trim", "message", "full"] = "trim"
     """`trim` keeps every exception, the innermost frame and the user's own frames, each with its failing line.
     `message` keeps the exceptions alone. `full` changes nothing."""

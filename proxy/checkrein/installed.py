@@ -58,6 +58,7 @@ class Lineup:
 
     def __init__(self, policies: Sequence[Installed], caller: Caller) -> None:
         self.rewriters = [policy for policy in policies if policy.has("rewrite")]
+        self.rewritten_kinds = {kind for policy in self.rewriters for kind in policy.policy.kinds}
         self.before = [policy for policy in policies if policy.has("before_call")]
         self.after = [policy for policy in policies if policy.has("after_call")]
         self.worders = [policy for policy in policies if policy.has("final_message") and not policy.shadow]

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from checkrein.history import History, Message, Reply, Tool
+from checkrein.history import History, Kind, Message, Reply, Tool
 from checkrein.limits import Balance, Limit, Spend
 from checkrein.verdicts import After, Before, Stop
 
@@ -99,6 +99,9 @@ class Policy(BaseModel):
 
     reasons: ClassVar[tuple[str, ...]] = ()
     """The reasons that its stops give, so that their metrics can start at zero."""
+
+    kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
+    """The kinds of message that `rewrite` is asked about."""
 
     def limits(self) -> Sequence[Limit]:
         """Declares limits on spend. Asked once, when the configuration is loaded."""

@@ -14,9 +14,9 @@ import uvloop
 
 from checkrein.cli.serve import raise_file_limit
 from tests.bench.loads import LOADS, Conversation, Load, Timings, call, output
-from tests.bench.rig import Measured, Rig, measure, new_client
+from tests.bench.rig import POLICIES, Measured, Rig, measure, new_client
 from tests.support.data import FOLDER
-from tests.support.proxy import CHECKREIN, clean_environment
+from tests.support.proxy import CHECKREIN, Proxy, clean_environment
 
 
 def percentile(values, share):
@@ -65,14 +65,17 @@ async def latency(rig, options):
 async def start(rig, options):
     ready, seconds = [], []
     for _ in range(5):
-        began = time.perf_counter()
-        proxy = rig.checkrein()
+        unstarted = Proxy(rig.folder(), rig.model.url, policies=POLICIES)
         async with new_client() as client:
+            began = time.perf_counter()
+            proxy = rig.checkrein(unstarted)
             assert (await client.get(proxy.url.replace("/v1", "/readyz"))).status == 200
             ready.append(time.perf_counter() - began)
             await call(client, proxy.url, Conversation(0), Timings())
         seconds.append(time.perf_counter() - began)
-    print(f"start  ready after {statistics.median(ready):.2f} s;", end=" ")
+    began = time.perf_counter()
+    rig.relay()
+    print(f"start  relay {time.perf_counter() - began:.2f} s; ready after {statistics.median(ready):.2f} s;", end=" ")
     print(f"first call answered after {statistics.median(seconds):.2f} s; {proxy.megabytes():.0f} MB")
 
 

@@ -89,8 +89,8 @@ class Rig(ExitStack):
     def relay(self):
         return self._own("relay", self.model.url)
 
-    def checkrein(self):
-        proxy = self.enter_context(Proxy(self.folder(), self.model.url, policies=POLICIES))
+    def checkrein(self, proxy=None):
+        proxy = self.enter_context(proxy or Proxy(self.folder(), self.model.url, policies=POLICIES))
         return Server(proxy.base_url(), psutil.Process(proxy.process.pid))
 
     def litellm(self, program):

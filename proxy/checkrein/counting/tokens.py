@@ -2,13 +2,16 @@
 
 import binascii
 import functools
+import threading
+from pathlib import Path
 from types import FunctionType
-
-import tiktoken
-from tiktoken_ext import openai_public  # type: ignore[import-untyped]
+from typing import TYPE_CHECKING
 
 from checkrein.cache import Cache
 from checkrein.counting.bundled import bundled_file
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
 
 _VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
 # tiktoken is quadratic in an unbroken run of characters, and panics on a very long one.
@@ -16,11 +19,25 @@ _SLICE = 8_192
 
 # Keyed by the text's hash, so that the cache keeps no text alive.
 _counts: Cache[int, int] = Cache(6 << 20)
+_loading = threading.Lock()
+
+
+def find_vocabulary() -> Path:
+    return bundled_file(_VOCABULARY)
 
 
 @functools.cache
-def load_vocabulary() -> tiktoken.Encoding:
-    words = bundled_file(_VOCABULARY).read_bytes().split()
+def load_vocabulary() -> "Encoding":
+    with _loading:  # Threads that count at once would each build one.
+        return _load()
+
+
+@functools.cache
+def _load() -> "Encoding":
+    import tiktoken
+    from tiktoken_ext import openai_public  # type: ignore[import-untyped]
+
+    words = find_vocabulary().read_bytes().split()
     ranks = dict(zip(map(binascii.a2b_base64, words[::2]), map(int, words[1::2]), strict=True))
     del words
     # tiktoken's own definition of the encoding, with our ranks in place of its download, which is also slow to parse.

@@ -1,6 +1,7 @@
 """Writes a reply to an aiohttp connection."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
@@ -15,6 +16,7 @@ class HttpOutlet:
     def __init__(self, request: web.BaseRequest, patience: float) -> None:
         self._request = request
         self._transport = request.transport
+        self._write_now: Callable[..., Awaitable[None]] = request.writer.write
         self._patience = patience
         self.response: web.StreamResponse | None = None
 
@@ -29,22 +31,23 @@ class HttpOutlet:
         except ConnectionError:
             raise ClientGone from None
 
-    async def end(self, chunk: bytes) -> None:
-        await self.write(chunk, last=True)
+    def write(self, chunk: bytes) -> Awaitable[None]:
+        transport = self._transport
+        if transport and len(chunk) < _BACKLOG and not (transport.is_closing() or transport.get_write_buffer_size()):
+            return self._write_now(chunk, drain=False)
+        return self._send(chunk, last=False)
 
-    async def write(self, chunk: bytes, *, last: bool = False) -> None:
+    async def end(self, chunk: bytes) -> None:
+        await self._send(chunk, last=True)
+
+    async def _send(self, chunk: bytes, *, last: bool) -> None:
         transport, response = self._transport, self.response
         if transport is None or response is None or transport.is_closing():
             raise ClientGone
-        send = response.write_eof if last else response.write
         try:
-            backlog = transport.get_write_buffer_size()
-            if not backlog and len(chunk) < _BACKLOG:
-                await send(chunk)
-            else:
-                # A client that has stopped reading would otherwise keep its reservation for ever.
-                async with asyncio.timeout(self._patience):
-                    await send(chunk)
+            # A client that has stopped reading would otherwise keep its reservation for ever.
+            async with asyncio.timeout(self._patience):
+                await (response.write_eof(chunk) if last else response.write(chunk))
         except (ConnectionError, TimeoutError):
             transport.abort()
             raise ClientGone from None

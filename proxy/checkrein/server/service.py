@@ -15,7 +15,7 @@ from checkrein.config.settings import split_address
 from checkrein.config.state import stored_admin_token
 from checkrein.counting.estimates import Estimator
 from checkrein.counting.prices import load_price_map
-from checkrein.counting.tokens import load_vocabulary
+from checkrein.counting.tokens import find_vocabulary, load_vocabulary
 from checkrein.engine import Engine
 from checkrein.errors import ProxyError, SetupError
 from checkrein.logs import log
@@ -26,6 +26,7 @@ from checkrein.server.provider_routes import ProviderRoutes
 from checkrein.store import open_store
 from checkrein.upstream.routing import connect
 
+_WARM_UP_SECONDS = 0.25
 _BACKLOG = 2_048
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -64,11 +65,13 @@ class Service:
         except SetupError:
             await store.close()
             raise
-        load_vocabulary()
+        find_vocabulary()
         load_price_map()
         self.keeper.start()
         self.url = await self._listen(listeners[0], self._serve_main)
         self.admin_url = await self._listen(listeners[1], self._serve_operator) if settings.admin.listen else self.url
+        # A quarter of the start, and an agent that waits for the proxy can start meanwhile. An earlier call loads it.
+        asyncio.get_running_loop().call_later(_WARM_UP_SECONDS, load_vocabulary)
 
     async def _install(self, configuration: Configuration) -> None:
         settings = configuration.settings

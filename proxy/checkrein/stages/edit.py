@@ -36,9 +36,11 @@ async def _rewrite_messages(passage: Passage) -> None:
     lineup, done, found = conversation.rewritten
     if lineup != passage.policies.rewriting:
         done, found = 0, []
-    found = [*found, *await _changes(passage, conversation.messages[done:])]
+    kinds = passage.policies.rewritten_kinds
+    if fresh := [message for message in conversation.messages[done:] if message.kind in kinds]:
+        found = [*found, *await _changes(passage, fresh)]
     conversation.rewritten = passage.policies.rewriting, len(conversation.messages), found
-    if not (conversation.has_system_text or passage.request.has_system_field):
+    if "system" in kinds and not (conversation.has_system_text or passage.request.has_system_field):
         found = [*await _changes(passage, [_NO_SYSTEM_PROMPT]), *found]
     changed: dict[int, Message] = {}
     for message, changes in found:
@@ -78,6 +80,8 @@ async def _changes(passage: Passage, messages: Sequence[Message]) -> list[tuple[
 async def _rewrite_one(passage: Passage, message: Message) -> Rewritten:
     changes = []
     for policy in passage.policies.rewriters:
+        if message.kind not in policy.policy.kinds:
+            continue
         long = len(message.text) > _LONG_TEXT
         text = await run_hook(passage, policy, "rewrite", text_result, message, in_thread=long)
         if text is None or text == message.text:
