@@ -66,10 +66,15 @@ class _RecordedModel:
     def __init__(self) -> None:
         self.answers: list[Answered] = []
         self.meter = Meter()
+        self.recorded: Request | None = None
+        """The request as the agent sent it, which needn't be read again if no policy changes it."""
 
     async def send(self, outgoing: Outgoing) -> Answer:
         answered = next((answer for answer in self.answers if answer.purpose == outgoing.purpose), None)
-        request = Request(APIS[outgoing.api], outgoing.body)
+        recorded = self.recorded
+        request = (
+            recorded if recorded and recorded.body is outgoing.body else Request(APIS[outgoing.api], outgoing.body)
+        )
         if answered or not outgoing.purpose:
             self.meter.add(request)
         if answered is None:
@@ -117,7 +122,8 @@ class Player:
                 number += 1
                 tokens, was_answered = before.tokens, any(not answer.purpose for answer in happening.answers)
                 if was_answered:
-                    before.add(Request(happening.api, happening.body))
+                    self._model.recorded = Request(happening.api, happening.body)
+                    before.add(self._model.recorded)
                 calls = after.calls
                 if not over:
                     begun = True

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from checkrein.errors import bad_request
 from checkrein.history import History
@@ -21,9 +22,12 @@ _HEAVY_BODY = 1 << 20
 _HEAVY_NEWS = 48 << 10
 _HEAVY_ITEMS = 2_000
 
+# Few, since each thread that counts tokens keeps megabytes of its own, and they share one interpreter anyway.
+_workers = ThreadPoolExecutor(3, "heavy")
+
 
 async def off_loop_if(heavy: bool, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if heavy else work()
+    return await asyncio.get_running_loop().run_in_executor(_workers, work) if heavy else work()
 
 
 def state_session(passage: Passage) -> Stated | None:
