@@ -146,7 +146,7 @@ async def replay(rig, options):
                 file.write(
                     re.sub(rb'("content": ?"(?:[^"\\]|\\.)+)"', rb'\1%b"' % (b" " * copy), runs) if copy else runs
                 )
-        began = time.perf_counter()
+        began, used = time.perf_counter(), sum(os.times()[2:4])
         command = [*CHECKREIN, "replay", "runs.jsonl", "--json", "--policies", policies]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(command, cwd=folder, env=clean_environment(folder), **quiet) as process:
@@ -156,7 +156,8 @@ async def replay(rig, options):
                 await asyncio.sleep(0.05)
         assert process.returncode == 0
         count = runs.count(b"\n") * copies
-        print(f"replay {count} runs under {policies}: {time.perf_counter() - began:.1f} s, {peak / 1e6:.0f} MB")
+        took = f"{time.perf_counter() - began:.1f} s, {sum(os.times()[2:4]) - used:.1f} s of CPU"
+        print(f"replay {count} runs under {policies}: {took}, {peak / 1e6:.0f} MB")
 
 
 PARTS = {part.__name__: part for part in (cpu, latency, start, memory, streams, size, replay)}

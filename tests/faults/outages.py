@@ -4,6 +4,7 @@ import contextlib
 import resource
 import signal
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +22,9 @@ def replicas(folder, model, count, **settings):
         proxies = [Proxy(folder / str(place), model.url, **settings) for place in range(count)]
         with ThreadPoolExecutor() as pool:
             started = list(pool.map(stack.enter_context, proxies))
+        # Each loads its vocabulary just after it starts, and would otherwise be late for a race among them.
+        time.sleep(0.3)
+        assert all(proxy.http.get(f"{proxy.admin_url}/readyz").status_code == 200 for proxy in started)
         yield started
 
 

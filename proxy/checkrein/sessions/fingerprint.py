@@ -14,7 +14,7 @@ _NOT_WORD = re.compile(r"\W+")
 _EARLIER_REPLIES = 3
 _OPENING = 64
 _DISTINCT = 32
-_LONGEST = 4_000
+_LONGEST = 600
 
 
 def action_mark(call: ToolCall) -> str:

@@ -122,14 +122,15 @@ class Reception:
         if downstream and (self._holding or hold is Hold.ACTIONS):
             downstream.keep_alive(self.headers)
         splitter, read, waiting = sse.Splitter(), self._answer.read, 0
-        take_text = self._reader.take_text
+        take_text, flowing = self._reader.take_text, False
         while chunk := await (self._linger() if self._over else read()):
-            if self._shown and not (self._holding or self.held or splitter.waiting) and take_text(chunk) and downstream:
+            if flowing and downstream and take_text(chunk):
                 if hold is Hold.ACTIONS:
                     downstream.sent.append(chunk)
                 await downstream.carry_on(chunk)
                 continue
             passing = self._sort(splitter.feed(chunk))
+            flowing = self._shown and not (self._holding or self.held or splitter.waiting)
             if passing and downstream:
                 waiting = 0
                 if hold is Hold.ACTIONS and self._shown:
