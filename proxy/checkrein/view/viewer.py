@@ -17,7 +17,7 @@ class Viewer:
     def __init__(self, table: ClientTable) -> None:
         self.table = table
         self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(12 << 20)
-        self._prefixes: Prefixes[Conversation] = Prefixes(24 << 20)
+        self._prefixes: Prefixes[Conversation] = Prefixes()
         self._toolboxes: Cache[tuple[str, bytes], Toolbox] = Cache(4 << 20)
 
     def request(self, api: Api, body: bytes) -> Request:

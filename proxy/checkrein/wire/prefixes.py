@@ -1,9 +1,8 @@
 """Finds the request that a body extends, so that only its new bytes have to be read."""
 
 import secrets
+import threading
 from typing import Generic, TypeVar
-
-from checkrein.cache import Cache
 
 T = TypeVar("T")
 
@@ -13,9 +12,13 @@ STAND_IN = b"%d" % (10**17 + secrets.randbelow(10**17))
 _STRIDE = 4_096
 _WINDOW = 256
 _MOST_PROBES = 64
-_MOST_ALIKE = 4
 _SMALLEST = 2 * _STRIDE
-_LARGEST = 2 << 20
+_LARGEST = 16 << 20
+# By number too, since a run that has ended leaves its prefix behind. Only very long histories reach the size.
+_MOST = 40
+_MOST_BYTES = 96 << 20
+
+_Key = tuple[str, int, bytes]
 
 
 class Prefix(Generic[T]):
@@ -32,11 +35,15 @@ class Prefix(Generic[T]):
 class Prefixes(Generic[T]):
     """A prefix is filed under its bytes before the last multiple of the stride, where a longer body has them too."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._filed: Cache[tuple[str, int, bytes], list[Prefix[T]]] = Cache(max_bytes)
+    def __init__(self) -> None:
+        self._filed: dict[_Key, list[Prefix[T]]] = {}
+        self._sizes: dict[Prefix[T], tuple[_Key, int]] = {}
+        """Oldest first."""
+        self._bytes = 0
+        self._lock = threading.Lock()
 
     @staticmethod
-    def _key(api: str, body: bytes | memoryview, length: int) -> tuple[str, int, bytes]:
+    def _key(api: str, body: bytes | memoryview, length: int) -> _Key:
         at = length - length % _STRIDE
         return api, at, bytes(body[at - _WINDOW : at])
 
@@ -53,16 +60,23 @@ class Prefixes(Generic[T]):
         return _SMALLEST <= len(body) <= _LARGEST
 
     def file(self, api: str, prefix: Prefix[T], instead_of: Prefix[T] | None) -> None:
-        if instead_of is not None:
-            self._change(api, instead_of, add=False)
-        if len(prefix.raw) >= _STRIDE:
-            self._change(api, prefix, add=True)
-
-    def _change(self, api: str, prefix: Prefix[T], *, add: bool) -> None:
+        if len(prefix.raw) < _STRIDE:
+            return
         key = self._key(api, prefix.raw, len(prefix.raw))
-        alike = [other for other in self._filed.get(key) or () if other is not prefix]
-        alike = [prefix, *alike][:_MOST_ALIKE] if add else alike
-        self._filed.discard(key)
-        if alike:
-            # Its body, its items, and their texts.
-            self._filed.put(key, alike, sum(3 * len(other.raw) + 500 * len(other.items) for other in alike))
+        size = 3 * len(prefix.raw) + 500 * len(prefix.items)  # Its body, its items, and their texts.
+        with self._lock:
+            if instead_of is not None and instead_of in self._sizes:
+                self._drop(instead_of)
+            self._filed[key] = [prefix, *self._filed.get(key, ())]
+            self._sizes[prefix] = key, size
+            self._bytes += size
+            while len(self._sizes) > _MOST or self._bytes > _MOST_BYTES:
+                self._drop(next(iter(self._sizes)))
+
+    def _drop(self, prefix: Prefix[T]) -> None:
+        key, size = self._sizes.pop(prefix)
+        self._bytes -= size
+        if others := [other for other in self._filed[key] if other is not prefix]:
+            self._filed[key] = others
+        else:
+            del self._filed[key]
