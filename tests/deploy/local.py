@@ -23,7 +23,8 @@ ADMIN_TOKEN = COMPOSE_VARIABLES["CHECKREIN_ADMIN_TOKEN"]
 def moved(text, places):
     """`text` with each place replaced, in one pass, so that no replacement is replaced again."""
     pattern = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
-    return re.sub(pattern, lambda found: str(places[found[0]]), text)
+    # Port 4141 is not the beginning of port 41413.
+    return re.sub(rf"(?:{pattern})(?!\d)", lambda found: str(places[found[0]]), text)
 
 
 class LocalProxy:

@@ -1,6 +1,9 @@
 """Real programs for the tests marked `services`. `.ci/services` installs them."""
 
+import contextlib
+import itertools
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -28,10 +31,21 @@ def program(name):
     pytest.skip(reason)
 
 
+def _own_ports():
+    """Below the ports that the system hands out, and apart from the other test workers', so none is taken meanwhile."""
+    first = 12_000 + 2_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+    return itertools.islice(itertools.cycle(range(first, first + 2_000)), secrets.randbelow(2_000), None)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in itertools.islice(_PORTS, 2_000):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("all of this worker's ports are in use")
 
 
 class Service:
