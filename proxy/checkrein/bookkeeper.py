@@ -39,15 +39,15 @@ class Bookkeeper:
         self._upkeep: list[asyncio.Task[None]] = []
         self._store_is_down = False
 
-    async def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> T:
-        return await self.guarded(self.store.transact(work, durable=durable))
+    def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> Awaitable[T]:
+        return self.guarded(self.store.transact(work, durable=durable))
 
     async def guarded(self, operation: Awaitable[T]) -> T:
         """Counts the store's failures, and logs when they begin and end."""
         try:
             return await operation
         except StoreError as error:
-            self._metrics.store_errors.inc()
+            self._metrics.store_error()
             if not self._store_is_down:
                 log(logging.ERROR, "store_unavailable", cause=error.message)
             self._store_is_down = True
@@ -86,7 +86,6 @@ class Bookkeeper:
         self, event: UsageEvent, caller: Caller, also: Callable[[Transaction], None] | None = None
     ) -> asyncio.Task[None]:
         """Charges a call exactly once, with `also` in the same transaction. It goes on until the store has it."""
-
         return self.in_background(self._settle(event, caller, also))
 
     async def _settle(self, event: UsageEvent, caller: Caller, also: Callable[[Transaction], None] | None) -> None:

@@ -1,12 +1,13 @@
 """All that the pipeline works with under one configuration. A reload makes a new one."""
 
+import functools
 import inspect
 import logging
 from collections.abc import Sequence
 
 from checkrein.bookkeeper import Bookkeeper
 from checkrein.cache import Cache
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.config.load import Configuration
 from checkrein.config.settings import Settings
 from checkrein.counting.estimates import Estimator
@@ -54,16 +55,12 @@ class Engine:
         self.in_flight = 0
         self.is_live = True
         """False in a replay, whose outcomes no policy should tell anyone about."""
-        self._lineups: Cache[tuple[Caller, str], Lineup] = Cache(1 << 20)
+        self.lineup = functools.lru_cache(1_024)(self._lineup)
         metrics.start_at_zero(self.policies, self.callers)
 
-    def lineup(self, caller: Caller, asked_for: str) -> Lineup:
-        lineup = self._lineups.get((caller, asked_for))
-        if lineup is None:
-            models = (asked_for, self.settings.aliases.get(asked_for, asked_for))
-            lineup = Lineup([policy for policy in self.policies if policy.applies(models, caller)], caller)
-            self._lineups.put((caller, asked_for), lineup, len(asked_for) + 1_000)
-        return lineup
+    def _lineup(self, caller: Caller, asked_for: str) -> Lineup:
+        models = (asked_for, self.settings.aliases.get(asked_for, asked_for))
+        return Lineup([policy for policy in self.policies if policy.applies(models, caller)], caller)
 
     async def close(self) -> None:
         for installed in self.policies:

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence, Set
 
-from checkrein.clients import glob_matcher
 from checkrein.config.settings import PolicyEntry
+from checkrein.globs import glob_matcher
 from checkrein.limits import Limit
 from checkrein.policy import Policy
 from checkrein.sessions.ids import Caller
-from checkrein.store.ledger import Claim
+from checkrein.store.ledger import Claim, session_limits
 
 
 class Installed:
@@ -64,6 +64,7 @@ class Lineup:
         self.worders = [policy for policy in policies if policy.has("final_message") and not policy.shadow]
         self.finishers = [policy for policy in policies if policy.has("finish")]
         self.claims = [policy.claim(limit, caller) for policy in policies for limit in policy.limits]
+        self.session_limits = session_limits(self.claims)
         self.needs_price = any(claim.limit.unit == "usd" and not claim.shadow for claim in self.claims)
         self.rewriting = hash(tuple(policy.name for policy in self.rewriters))
         self.editing = "\n".join(

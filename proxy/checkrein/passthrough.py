@@ -4,16 +4,17 @@ import re
 
 from msgspec.structs import replace
 
-from checkrein.clients import Traits
+from checkrein.clients.table import Traits
 from checkrein.counting.estimates import DEFAULT_OUTPUT
 from checkrein.counting.tokens import count_tokens
 from checkrein.engine import Engine
 from checkrein.errors import ProxyError
 from checkrein.sessions.visit import Visit, resolve_parent
-from checkrein.stages.arrive import off_loop_if, refuse_inference, state_session
+from checkrein.stages.arrive import refuse_inference, state_session
 from checkrein.stages.charges import price_bill
 from checkrein.stages.downstream import Outlet
 from checkrein.stages.finish import Ending
+from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.passage import Attempt, Inbound, Passage, Plan
 from checkrein.stages.pending import with_pending
 from checkrein.stages.plan import check_price, demand_for

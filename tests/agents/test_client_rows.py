@@ -2,7 +2,7 @@
 
 import pytest
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.digests import outcome_digest
 from checkrein.view.actions import tool_call
 from checkrein.view.failures import flagged_failure

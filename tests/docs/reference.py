@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import click
-from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client import Gauge
 
 from checkrein.cli import main
 from checkrein.config.complaints import section_of
@@ -12,6 +12,7 @@ from checkrein.config.describe import settings_of
 from checkrein.config.plugins import installed_policies, load_class, ready_made_lists
 from checkrein.config.settings import PolicyEntry, Settings
 from checkrein.metrics import Metrics
+from checkrein.tallies import Counter, Histogram
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
 
@@ -63,14 +64,14 @@ def commands(command, parent):
 
 def metric_rows():
     for metric in vars(Metrics(with_callers=True)).values():
-        if isinstance(metric, MetricWrapperBase):
-            name = metric._name + ("_total" if metric._type == "counter" else "")
-            yield [
-                f"`{name}`",
-                metric._type,
-                ", ".join(f"`{label}`" for label in metric._labelnames),
-                metric._documentation,
-            ]
+        if isinstance(metric, Gauge):
+            name, kind, labels, meaning = metric._name, "gauge", metric._labelnames, metric._documentation
+        elif isinstance(metric, Counter | Histogram):
+            name, kind, meaning = metric.name, type(metric).__name__.lower(), metric.meaning
+            labels = getattr(metric, "labels", ())
+        else:
+            continue
+        yield [f"`{name}`", kind, ", ".join(f"`{label}`" for label in labels), meaning]
 
 
 def reference():

@@ -29,7 +29,7 @@ def test_the_first_upstream_that_fits_the_api_and_the_model_is_used(host, model)
 
 def test_an_upstream_that_is_down_is_502_and_holds_nothing(host, way):
     proxy = host(upstreams=[{"url": f"http://127.0.0.1:{free_port()}/v1"}], policies=[{"use": "budget", "tokens": 500}])
-    with pytest.raises(ERRORS, match="Can't connect to the upstream") as refusal:
+    with pytest.raises(ERRORS, match=r"Can't connect to upstreams\[0\]") as refusal:
         Agent(proxy.base_url("s"), *way).hear("Hi.").call()
     session = proxy.session("s")
     assert (refusal.value.status_code, session["tokens"]["total"], session["reserved"]["tokens"]) == (502, 0, 0)

@@ -15,7 +15,7 @@ from aiohttp import web
 from yarl import URL
 
 from checkrein.errors import ProxyError
-from checkrein.upstream import http
+from checkrein.upstream import connections, http
 from checkrein.upstream.interface import Outgoing
 from tests.support.model import Turn
 from tests.wire.traffic import PATHS, each_api, events, question, shared_line, streamed_or_not, worded
@@ -51,16 +51,24 @@ async def listening(serve):
                 writer.transport.abort()
 
 
-async def call(url, body=b"{}", timeout=30):
-    upstream = http.HttpUpstream("test", url, None, timeout, ())
+async def exchanges(upstream, *requests):
     try:
-        answer = await upstream.send(Outgoing("chat", "/chat/completions", body))
-        received = b""
-        while chunk := await answer.read():
-            received += chunk
-        return received
+        found = []
+        for outgoing in requests:
+            answer, received = await upstream.send(outgoing), b""
+            while chunk := await answer.read():
+                received += chunk
+            answer.close()
+            found.append((answer.status, received))
+        return found
     finally:
         await upstream.close()
+
+
+async def call(url, body=b"{}", timeout=30):
+    upstream = http.HttpUpstream("test", url, None, timeout, ())
+    ((_, received),) = await exchanges(upstream, Outgoing("chat", "/chat/completions", body))
+    return received
 
 
 async def test_more_than_100_calls_can_be_in_flight(line):
@@ -146,7 +154,6 @@ async def test_a_reply_may_take_longer_than_the_timeout_while_it_keeps_coming():
     [(2, b""), (2, OK[:-1]), (32 << 20, b"")],
     ids=["before its reply", "within its reply", "without reading the request"],
 )
-@pytest.mark.filterwarnings("ignore:Sending a large body")
 async def test_a_provider_that_falls_silent_is_a_504(size, said):
     async def serve(reader, writer):
         writer.write(said)
@@ -163,6 +170,68 @@ async def test_a_refused_connection_is_a_502_that_says_what_to_check():
         with pytest.raises(ProxyError, match="Check its `url`") as raised:
             await call(f"http://127.0.0.1:{closed.getsockname()[1]}")
     assert (raised.value.status, raised.value.code) == (502, "upstream_unreachable")
+
+
+async def test_one_connection_serves_every_kind_of_reply_in_turn():
+    replies = [
+        b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n",
+        b"HTTP/1.1 204 No Content\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nb\r\n0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\n\r\nto the end",
+    ]
+    heads = []
+
+    async def serve(reader, writer):
+        for reply in replies:
+            heads.append(await reader.readuntil(b"\r\n\r\n"))
+            writer.write(reply)
+        writer.close()
+
+    async with listening(serve) as address:
+        upstream = http.HttpUpstream("test", f"http://me:a%40b@{address}/v1/?version=2", None, 30, ())
+        methods = ["GET", "HEAD", "DELETE", "POST", "GET"]
+        found = await exchanges(upstream, *(Outgoing("chat", "/x", b"", "", (), method, "a=%20") for method in methods))
+    assert found == [(200, b"a"), (200, b""), (204, b""), (200, b"b"), (200, b"to the end")]
+    assert heads[0].split(b"\r\n")[:2] == [b"GET /v1/x?a=%20&version=2 HTTP/1.1", b"Host: " + address.encode()]
+    assert b"Authorization: Basic bWU6YUBi\r\n" in heads[0]
+    assert [b"Content-Length: 0" in head for head in heads] == [False, False, True, True, False]
+
+
+async def test_a_connection_whose_request_was_not_read_to_its_end_is_not_used_again():
+    openings = []
+
+    async def serve(reader, writer):
+        openings.append(await reader.readuntil(b" "))
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+
+    async with listening(serve) as address:
+        upstream = http.HttpUpstream("test", f"http://{address}", None, 5, ())
+        found = await exchanges(upstream, Outgoing("chat", "/x", b" " * (32 << 20)), Outgoing("chat", "/x", b"{}"))
+    assert (found, openings) == ([(413, b"")] * 2, [b"POST "] * 2)
+
+
+@pytest.mark.parametrize("odd", [{"headers": [("X-Note", "a\r\nX-Other: b")]}, {"query": "a b"}])
+async def test_nothing_can_add_a_line_to_a_request(odd):
+    upstream = http.HttpUpstream("test", "http://127.0.0.1:1", None, 5, ())
+    with pytest.raises(ProxyError, match="can't be passed on"):
+        await exchanges(upstream, Outgoing("chat", "/x", b"{}", **odd))
+
+
+async def test_http_proxy_is_given_the_whole_url(environment):
+    seen = []
+
+    async def serve(reader, writer):
+        seen.append(await reader.readuntil(b"{}"))
+        writer.write(OK)
+
+    async with listening(serve) as address:
+        environment.setenv("HTTP_PROXY", f"http://me:secret@{address}")
+        assert await call("http://provider.test:8080/v1") == b"{}"
+    assert seen[0].startswith(
+        b"POST http://provider.test:8080/v1/chat/completions HTTP/1.1\r\nHost: provider.test:8080"
+    )
+    assert b"Proxy-Authorization: Basic bWU6c2VjcmV0" in seen[0]
 
 
 @pytest.fixture(scope="module")
@@ -239,4 +308,4 @@ async def test_a_proxy_that_refuses_is_named_without_its_password(environment):
 def test_the_environment_chooses_the_proxy_as_it_does_for_the_official_clients(environment, url, variables, expected):
     for name, value in variables.items():
         environment.setenv(name, value)
-    assert http.proxy_for(URL(url)) == expected
+    assert connections.proxy_for(URL(url)) == expected

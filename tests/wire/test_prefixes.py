@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.errors import ProxyError
 from checkrein.testing import step, user
 from checkrein.view.viewer import Viewer

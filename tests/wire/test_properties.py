@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from checkrein.errors import ProxyError
 from checkrein.wire import APIS, nesting, sse
-from checkrein.wire.request import Draft, Request
+from checkrein.wire.draft import Draft
+from checkrein.wire.request import Request
 from tests.support.data import records
 from tests.wire.inprocess import Canned, sender
 from tests.wire.mutations import as_stream, examples, mutated, rich_reply, rich_request, values

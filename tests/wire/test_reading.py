@@ -5,7 +5,8 @@ import json
 import pytest
 
 from checkrein.wire import APIS
-from checkrein.wire.request import Draft, Request
+from checkrein.wire.draft import Draft
+from checkrein.wire.request import Request
 from checkrein.wire.views import Action, Usage
 from tests.wire.traffic import question
 

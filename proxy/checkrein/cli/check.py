@@ -8,11 +8,11 @@ import click
 
 from checkrein.cli.options import SERVE_FLAGS, with_flags
 from checkrein.cli.serve import NO_BUDGET
-from checkrein.clients import glob_matcher
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.config.settings import UpstreamSettings
 from checkrein.counting.prices import to_usd
 from checkrein.engine import catalogue_for
+from checkrein.globs import glob_matcher
 from checkrein.upstream.routing import connect, upstream_name
 from checkrein.wire import APIS
 

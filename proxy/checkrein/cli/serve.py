@@ -21,6 +21,8 @@ NO_BUDGET = "No budget is set, so a run can spend without limit. Add --budget-us
 
 # A request frees nearly all that it allocates, so frequent collections would find nothing.
 _GC_ALLOCATIONS = 20_000
+# A small call takes the interpreter back from a large one's thread dozens of times, and waits this long for each.
+_TURN_SECONDS = 0.0005
 _MANY_FILES = 65_536
 
 
@@ -70,6 +72,7 @@ async def _serve(flags: Flags, configuration: Configuration) -> None:
     gc.freeze()
     gc.set_threshold(_GC_ALLOCATIONS)
     gc.enable()
+    sys.setswitchinterval(_TURN_SECONDS)
     try:
         _greet(service)
         while await signals.get() == "reload":

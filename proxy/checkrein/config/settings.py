@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from checkrein.clients import Client
+from checkrein.clients.columns import Client
 from checkrein.durations import Duration
 from checkrein.errors import ProxyError
 from checkrein.sessions.ids import check_id

@@ -1,9 +1,8 @@
 """Turns tiktoken's count into an estimate of what a provider will bill, by how far it has been off for that model."""
 
+import functools
 import math
 from dataclasses import dataclass
-
-from checkrein.cache import Cache
 
 DEFAULT_OUTPUT = 8_192
 """The output reserved for a call when neither the client nor the price map gives a limit."""
@@ -26,21 +25,15 @@ class _Drift:
 
 class Estimator:
     def __init__(self) -> None:
-        self._drifts: Cache[str, _Drift] = Cache(1 << 20)
-
-    def _drift(self, model: str) -> _Drift:
-        drift = self._drifts.get(model)
-        if drift is None:
-            drift = _Drift(_CLAUDE if "claude" in model else 1.0)
-            self._drifts.put(model, drift, len(model) + 200)
-        return drift
+        self._drift = functools.lru_cache(1_024)(lambda model: _Drift(_CLAUDE if "claude" in model else 1.0))
 
     def scale(self, model: str, counted: int) -> int:
         return math.ceil(counted * self._drift(model).ratio)
 
     def whole(self, model: str, counted: int) -> int:
         """The input of a request that follows no earlier one."""
-        return self.scale(model, counted) + self._drift(model).overhead
+        drift = self._drift(model)
+        return math.ceil(counted * drift.ratio) + drift.overhead
 
     def learn(self, model: str, counted: int, reported: int) -> None:
         drift = self._drift(model)

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from checkrein.cache import Cache
 from checkrein.counting.bundled import bundled_file
 from checkrein.wire.views import Usage
 
@@ -89,23 +88,21 @@ def load_price_map() -> dict[str, msgspec.Raw]:
 class Catalogue:
     def __init__(self, own: Mapping[str, Rates]) -> None:
         self._own = own
-        self._facts: Cache[tuple[str, str], ModelFacts] = Cache(1 << 20)
+        self._known = functools.lru_cache(1_024)(self._look_up)
 
     def facts(self, model: str, tier: str = "") -> ModelFacts:
-        tier = tier if tier in ("priority", "flex") else ""
-        facts = self._facts.get((model, tier))
-        if facts is None:
-            entries = load_price_map()
-            name = next((name for name in _names(model) if name in entries), "")
-            entry: dict[str, Any] = msgspec.json.decode(entries[name]) if name else {}
-            facts = ModelFacts(
-                self._own_price(model) or _map_price(name, entry, tier),
-                _size(entry.get("max_output_tokens")),
-                _size(entry.get("max_input_tokens")),
-                entry.get("litellm_provider") in ("openai", "azure") or bool(re.match(r"gpt-\d|o\d", model)),
-            )
-            self._facts.put((model, tier), facts, len(model) + 500)
-        return facts
+        return self._known(model, tier if tier in ("priority", "flex") else "")
+
+    def _look_up(self, model: str, tier: str) -> ModelFacts:
+        entries = load_price_map()
+        name = next((name for name in _names(model) if name in entries), "")
+        entry: dict[str, Any] = msgspec.json.decode(entries[name]) if name else {}
+        return ModelFacts(
+            self._own_price(model) or _map_price(name, entry, tier),
+            _size(entry.get("max_output_tokens")),
+            _size(entry.get("max_input_tokens")),
+            entry.get("litellm_provider") in ("openai", "azure") or bool(re.match(r"gpt-\d|o\d", model)),
+        )
 
     def _own_price(self, model: str) -> Price | None:
         name = model if model in self._own else next((glob for glob in self._own if fnmatchcase(model, glob)), None)

@@ -45,6 +45,8 @@ def _load() -> "Encoding":
     offline = FunctionType(define.__code__, {**define.__globals__, "load_tiktoken_bpe": lambda *_, **__: ranks})
     encoding = tiktoken.Encoding(**offline())
     ranks.clear()  # Its core has a copy, and this one takes 25 MB.
+    # Each of its patterns gives the first thread that uses it a path with no lock. This text uses them all.
+    encoding.encode_ordinary("Two words,  1\n \t")
     return encoding
 
 

@@ -112,16 +112,16 @@ def _refuse_misuse(request: web.BaseRequest, target: Target, draining: bool) -> 
         raise ProxyError(503, "shutting_down", "The proxy is shutting down. Try again.", retry=True)
 
 
+@functools.lru_cache(256)
+def _is_for_provider(name: str, connection: str) -> bool:
+    """`connection` is that header's value, which may name others that concern only this hop."""
+    name, own = name.lower(), map(str.strip, connection.lower().split(","))
+    return not (name in _NOT_FORWARDED or name.startswith(_NOT_FORWARDED_PREFIXES) or name in own)
+
+
 def _forwarded(request: web.BaseRequest, target: Target) -> Headers:
-    connection = request.headers.get("Connection", "").lower()
-    dropped = _NOT_FORWARDED
-    if connection not in ("", "keep-alive", "close"):
-        dropped = dropped | {name.strip() for name in connection.split(",")}
-    headers = [
-        (name, value)
-        for name, value in request.headers.items()
-        if (lowered := name.lower()) not in dropped and not lowered.startswith(_NOT_FORWARDED_PREFIXES)
-    ]
+    connection = request.headers.get("Connection", "")
+    headers = [header for header in request.headers.items() if _is_for_provider(header[0], connection)]
     if target.model_api and "json" not in request.headers.get("Content-Type", ""):
         # The proxy read the body as JSON, so the provider must not read it as anything else.
         headers = [

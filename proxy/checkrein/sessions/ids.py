@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.errors import bad_request
 
 HEADER = "x-checkrein-session"

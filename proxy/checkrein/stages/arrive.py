@@ -1,9 +1,5 @@
 """`read` and `identify`: from bytes to a history, a session and a thread."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-
 from checkrein.errors import bad_request
 from checkrein.history import History
 from checkrein.sessions.continuations import continued_key
@@ -11,23 +7,16 @@ from checkrein.sessions.fingerprint import Fingerprint
 from checkrein.sessions.ids import Stated, stated_id
 from checkrein.sessions.visit import Arrival
 from checkrein.stages.content import keep_request
+from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.passage import Passage
-from checkrein.store.base import T
 from checkrein.store.records import Continuation
 from checkrein.upstream.routing import choose
 from checkrein.view.conversation import Earlier
-from checkrein.wire.request import Draft
+from checkrein.wire.draft import Draft
 
 _HEAVY_BODY = 1 << 20
 _HEAVY_NEWS = 48 << 10
 _HEAVY_ITEMS = 2_000
-
-# Few, since each thread that counts tokens keeps megabytes of its own, and they share one interpreter anyway.
-_workers = ThreadPoolExecutor(3, "heavy")
-
-
-async def off_loop_if(heavy: bool, work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_workers, work) if heavy else work()
 
 
 def state_session(passage: Passage) -> Stated | None:

@@ -5,7 +5,9 @@ import time
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
+from checkrein.counting.prices import to_usd
 from checkrein.errors import ProxyError
+from checkrein.store.ledger import Books
 from checkrein.upstream.interface import Headers
 from checkrein.wire import sse
 from checkrein.wire.api import Api
@@ -34,7 +36,9 @@ class Outlet(Protocol):
     async def end(self, chunk: bytes) -> None: ...
 
 
-def _parsed(events: Sequence[bytes]) -> list[Json]:
+def _parsed(chunks: Sequence[bytes]) -> list[Json]:
+    splitter = sse.Splitter()
+    events = [*splitter.feed(b"".join(chunks)), splitter.rest]
     return [data for event in events if (data := loads_object(sse.event_data(event)))]
 
 
@@ -50,21 +54,22 @@ class Downstream:
         self.outlet = outlet
         self.headers: dict[str, str] = {}
         """The proxy's own."""
-        self.remaining: dict[str, float] = {}
-        """What is left of the tightest budget in each unit."""
+        self.books: Books | None = None
+        """As they last stood, for the headers that say what is left."""
         self.started = False
         self.ended = False
         self.sent: list[bytes] = []
-        """The events that went out of a reply that may yet be withdrawn."""
+        """What went out of a reply that may yet be withdrawn."""
         self._written = 0.0
         self._keeping: asyncio.Task[None] | None = None
 
     def _with_own(self, headers: Headers) -> Headers:
-        own, left = self.headers, self.remaining
-        if "tokens" in left:
-            own["x-checkrein-remaining-tokens"] = str(int(left["tokens"]))
-        if "usd" in left:
-            own["x-checkrein-remaining-usd"] = f"{left['usd']:.12f}".rstrip("0").removesuffix(".")
+        own = self.headers
+        if books := self.books:
+            if (tokens := books.remaining("tokens")) is not None:
+                own["x-checkrein-remaining-tokens"] = str(int(tokens))
+            if (picos := books.remaining("usd")) is not None:
+                own["x-checkrein-remaining-usd"] = f"{to_usd(int(picos)):.12f}".rstrip("0").removesuffix(".")
         return [*[header for header in headers if header[0].lower() not in own], *own.items()]
 
     async def write(self, headers: Headers, chunk: bytes) -> None:

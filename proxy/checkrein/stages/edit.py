@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from checkrein.counting.tokens import count_tokens
 from checkrein.engine import Changes, Rewritten
 from checkrein.history import Message
-from checkrein.stages.arrive import off_loop_if
+from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.hooks import run_hook, text_result
 from checkrein.stages.passage import Passage
 from checkrein.stages.pins import apply_pins, change_messages

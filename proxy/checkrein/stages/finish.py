@@ -11,9 +11,9 @@ from checkrein.errors import ProxyError, StoreError
 from checkrein.limits import Spend
 from checkrein.logs import is_verbose, log
 from checkrein.policy import Outcome
+from checkrein.stages.call_view import spend_of
 from checkrein.stages.downstream import ClientGone
 from checkrein.stages.hooks import run_hook
-from checkrein.stages.judge import spend_of
 from checkrein.stages.passage import Passage
 from checkrein.stages.settle import start_settling
 from checkrein.verdicts import Stop

@@ -7,7 +7,7 @@ import secrets
 import shlex
 from dataclasses import dataclass
 
-from checkrein.clients import Ends
+from checkrein.clients.columns import Ends
 from checkrein.history import Reply, Tool
 from checkrein.stages.passage import Passage
 from checkrein.wire.views import Action

@@ -4,22 +4,24 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from checkrein.errors import ProxyError
 from checkrein.installed import Installed
 from checkrein.logs import log
 from checkrein.stages.passage import Passage
 
+T = TypeVar("T")
+
 
 async def run_hook(
     passage: Passage,
     policy: Installed,
     hook: str,
-    use: Callable[[Any], Any],
+    use: Callable[[Any], T],
     *arguments: object,
     in_thread: bool = False,
-) -> Any:
+) -> T | None:
     """Returns `use` of the hook's result, or None if the policy is skipped. A fault in either is the policy's."""
     try:
         method = getattr(policy.policy, hook)

@@ -1,25 +1,19 @@
-"""`before_call` and `after_call`: asks the policies, and gives them their view of the call."""
+"""`before_call` and `after_call`: asks the policies, and acts on their verdicts."""
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from checkrein.counting.prices import to_usd
-from checkrein.errors import ProxyError
-from checkrein.history import History, Tool
 from checkrein.installed import Installed
-from checkrein.limits import Balance, Limit, Spend
-from checkrein.policy import AskError
-from checkrein.stages.arrive import off_loop_if
-from checkrein.stages.extra import extra_call
+from checkrein.stages.call_view import CallView
+from checkrein.stages.heavy import off_loop
 from checkrein.stages.hooks import run_hook, verdicts
 from checkrein.stages.passage import Attempt, Passage, Withdrawal
 from checkrein.stages.pins import Editor
-from checkrein.stages.plan import count_input, plan_question
+from checkrein.stages.plan import count_input
 from checkrein.stages.reception import Hold
 from checkrein.stages.reserve import shadow_stop
-from checkrein.store.base import Transaction
-from checkrein.store.ledger import Books
-from checkrein.store.records import Session, Stopped
+from checkrein.store.records import Stopped
 from checkrein.verdicts import KeepOrder, Note, Remark, Remove, Reorder, Replace, Retry, Stop
 
 MOST_RETRIES = 10
@@ -28,84 +22,6 @@ MOST_RETRIES = 10
 _PLAIN_ID = re.compile(r"[\w.:-]+", re.ASCII)
 _BEFORE = (Stop, Note, Replace, Remove, Reorder, Remark)
 _AFTER = (Stop, Retry, KeepOrder, Remark)
-
-
-def spend_of(session: Session) -> Spend:
-    return Spend(session.spent.tokens, to_usd(session.spent.picos), session.spent.calls)
-
-
-class CallView:
-    """The `Call` that one policy sees."""
-
-    def __init__(self, passage: Passage, policy: Installed) -> None:
-        self._passage = passage
-        self._policy = policy
-
-    @property
-    def history(self) -> History:
-        return self._passage.history
-
-    @property
-    def tools(self) -> Sequence[Tool]:
-        return self._passage.conversation.toolbox.tools
-
-    @property
-    def all_tools_known(self) -> bool:
-        conversation = self._passage.conversation
-        # The Responses API can also bring tools in with items that the view knows only as context.
-        brought = any(segment.voice == "system" and not segment.source.field for segment in conversation.segments)
-        return conversation.toolbox.complete and not brought and "mcp_servers" not in self._passage.request.fields
-
-    @property
-    def model(self) -> str:
-        return self._passage.model
-
-    @property
-    def session(self) -> str:
-        return self._passage.session
-
-    @property
-    def key(self) -> str | None:
-        return self._passage.caller.key
-
-    @property
-    def team(self) -> str | None:
-        return self._passage.caller.team
-
-    @property
-    def spent(self) -> Spend:
-        return spend_of(self._passage.visit.session)
-
-    @property
-    def attempt(self) -> int:
-        return self._passage.retries
-
-    @property
-    def notes(self) -> Mapping[str, str]:
-        pins = self._passage.visit.pins
-        return {pin.key: pin.text for pin in pins if pin.policy == self._policy.name and pin.action == "note"}
-
-    async def balance(self, limit: Limit) -> Balance:
-        passage = self._passage
-        claim = self._policy.claim(limit, passage.caller)
-
-        def read(transaction: Transaction) -> Balance:
-            return Books(transaction, passage.visit.read(transaction)[0], [claim]).standings[0].balance
-
-        return await passage.engine.keeper.transact(read)
-
-    async def ask(self, prompt: str, *, model: str | None = None, max_tokens: int = 1024) -> str:
-        passage = self._passage
-        if self._policy.shadow:
-            raise AskError("a policy in shadow spends nothing")
-        try:
-            plan = await off_loop_if(True, lambda: plan_question(passage, prompt, model, max_tokens))
-        except ProxyError as error:
-            raise AskError(error.message) from None
-        answer = (await extra_call(passage, plan)).text
-        if not answer.strip():
-            raise AskError("the model gave an empty answer")
-        return answer
 
 
 def _stopped(passage: Passage, policy: Installed, stop: Stop) -> Stopped | None:
@@ -127,7 +43,7 @@ async def before_call(passage: Passage) -> Stopped | None:
     if stop := passage.visit.session.operator_stop:
         return stop
     if passage.heavy:
-        await off_loop_if(True, lambda: count_input(passage))  # So that a policy finds every count cached.
+        await off_loop(lambda: count_input(passage))  # So that a policy finds every count cached.
     stop = passage.visit.thread.stop
     holder = passage.engine.by_name.get(stop.policy) if stop and stop.holds else None
     if holder and not holder.shadow:
@@ -136,18 +52,18 @@ async def before_call(passage: Passage) -> Stopped | None:
     return await _ask_before(passage, passage.policies.before)
 
 
+def _act_before(passage: Passage, policy: Installed, result: object) -> Stopped | None:
+    found = verdicts(result, _BEFORE)
+    stop = _remarks_and_stop(passage, policy, found)
+    if not stop and (edits := [edit for edit in found if not isinstance(edit, Stop | Remark)]):
+        Editor(passage, policy).carry_out(edits)
+    return stop
+
+
 async def _ask_before(passage: Passage, policies: Sequence[Installed]) -> Stopped | None:
     for policy in policies:
-
-        def use(result: object, policy: Installed = policy) -> Stopped | None:
-            found = verdicts(result, _BEFORE)
-            stop = _remarks_and_stop(passage, policy, found)
-            if not stop and (edits := [edit for edit in found if not isinstance(edit, Stop | Remark)]):
-                Editor(passage, policy).carry_out(edits)
-            return stop
-
-        stop: Stopped | None = await run_hook(passage, policy, "before_call", use, CallView(passage, policy))
-        if stop:
+        act = functools.partial(_act_before, passage, policy)
+        if stop := await run_hook(passage, policy, "before_call", act, CallView(passage, policy)):
             return stop
     return None
 

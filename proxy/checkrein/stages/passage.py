@@ -8,7 +8,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from checkrein.clients import Client, Traits
+from checkrein.clients.columns import Client
+from checkrein.clients.table import Traits
 from checkrein.counting.prices import ModelFacts
 from checkrein.engine import Engine
 from checkrein.history import History, Reply
@@ -26,7 +27,8 @@ from checkrein.upstream.interface import Headers
 from checkrein.upstream.routing import Route
 from checkrein.view.conversation import Conversation
 from checkrein.wire.api import Api, Fields
-from checkrein.wire.request import Draft, Request
+from checkrein.wire.draft import Draft
+from checkrein.wire.request import Request
 
 _ANYONE = Caller()
 _HEADER_SAFE = "".join(map(chr, range(0x20, 0x7F)))

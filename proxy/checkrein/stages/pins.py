@@ -17,17 +17,6 @@ NOTE_MARK = "[checkrein]"
 # A thread whose history lives at the provider can't tell which of its pins still have a message.
 _MOST_BLIND_PINS = 64
 
-Address = tuple[str, int]
-
-
-def addresses(messages: Sequence[Message]) -> list[Address]:
-    counts: dict[str, int] = {}
-    found = []
-    for message in messages:
-        counts[message.digest] = occurrence = counts.get(message.digest, -1) + 1
-        found.append((message.digest, occurrence))
-    return found
-
 
 def change_messages(passage: Passage, changed: Mapping[int, Message]) -> None:
     history = passage.history
@@ -46,7 +35,7 @@ def placed_pins(passage: Passage) -> list[tuple[int, Pin]]:
     """The pins that are in force, each with the index of its message."""
     if not passage.visit.pins:
         return []
-    places = {address: index for index, address in enumerate(addresses(passage.history.messages))}
+    places = passage.conversation.places()
     found = ((places.get((pin.digest, pin.occurrence)), pin) for pin in passage.visit.pins if not pin.shadow)
     return [(index, pin) for index, pin in found if index is not None]
 
@@ -54,7 +43,6 @@ def placed_pins(passage: Passage) -> list[tuple[int, Pin]]:
 def apply_pins(passage: Passage) -> None:
     """Drops the pins whose message or policy is gone, and applies the others."""
     visit, policies = passage.visit, passage.engine.by_name
-    present = set(addresses(passage.history.messages))
     # The pin of a wrap-up's note belongs to no policy.
     kept = [
         pin
@@ -65,6 +53,7 @@ def apply_pins(passage: Passage) -> None:
     if passage.conversation.partial:
         kept = kept[-_MOST_BLIND_PINS:]
     else:
+        present = passage.conversation.places()
         kept = [pin for pin in kept if (pin.digest, pin.occurrence) in present]
     passage.pins_changed = len(kept) < len(visit.pins)
     visit.pins = kept
@@ -102,7 +91,6 @@ class Editor:
             for pin in passage.visit.pins
             if pin.policy == policy.name
         }
-        self._addresses: list[Address] = []
         self._new: list[tuple[int, Pin]] = []
 
     def carry_out(self, edits: Sequence[Edit]) -> None:
@@ -129,8 +117,7 @@ class Editor:
 
     def _pin(self, message: Message, pin: Pin) -> None:
         passage, shadow = self._passage, self._policy.shadow
-        self._addresses = self._addresses or addresses(passage.history.messages)
-        pin.occurrence, pin.shadow = self._addresses[message.index][1], shadow
+        pin.occurrence, pin.shadow = passage.conversation.address(message.index)[1], shadow
         slot = (pin.action, pin.key or (pin.digest, pin.occurrence))
         saved = -count_tokens(pin.text) if pin.action == "note" else message.tokens - _edited(message, pin).tokens
         pin.text = "" if shadow else pin.text

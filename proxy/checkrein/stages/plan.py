@@ -11,9 +11,9 @@ from checkrein.counting.prices import ModelFacts
 from checkrein.counting.tokens import count_tokens
 from checkrein.errors import bad_request
 from checkrein.history import ToolCall
-from checkrein.stages.arrive import off_loop_if
+from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.passage import Passage, Plan, Withdrawal
-from checkrein.stages.pins import NOTE_MARK, addresses, placed_pins
+from checkrein.stages.pins import NOTE_MARK, placed_pins
 from checkrein.store.ledger import Claim, Demand
 from checkrein.store.records import Amount, Charge, Pin
 from checkrein.upstream.routing import choose
@@ -145,7 +145,7 @@ def _with_message(passage: Passage, policy: str, text: str, purpose: str) -> Pla
         charge, input=max(charge.input + tokens, 0), picos=max(charge.picos + tokens * demand.input_rate, 0)
     )
     # Once the model has answered it, the message is part of the past: a cache and a signature depend on it.
-    note = Pin("message", policy, *addresses(passage.history.messages)[-1], text) if passage.history.messages else None
+    note = Pin("message", policy, *passage.conversation.address(-1), text) if passage.history.messages else None
     return dataclasses.replace(
         plan,
         fields=fields,

@@ -35,9 +35,10 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
     def admit(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> Decision:
         books = Books(transaction, session, plan.claims)
         decision = Decision(stop=session.operator_stop) if session.operator_stop else books.decide(plan.demand)
-        decision.remaining = books.remaining()
+        if plan.purpose != "ask":
+            passage.downstream.books = books
         if plan.purpose == "":
-            session.limits, session.model = books.session_limits(), plan.model
+            session.limits, session.model = passage.policies.session_limits, plan.model
         if decision.stop or decision.wait is not None:
             return decision
         books.reserve(attempt.id, thread.number, plan.model, plan.demand, decision.output, keeper.lease)
@@ -68,8 +69,6 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
             passage.open.remove(attempt)
             keeper.let_go(attempt.id)
         raise
-    if plan.purpose != "ask":
-        passage.downstream.remaining = decision.remaining
     if decision.stop:
         passage.open.remove(attempt)
         keeper.let_go(attempt.id)

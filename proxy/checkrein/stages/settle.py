@@ -17,8 +17,6 @@ from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, UsageEvent
 from checkrein.store.records import DAY, Continuation, Link, Session, Thread
 from checkrein.view.conversation import text_action
-from checkrein.wire.rawjson import loads_object
-from checkrein.wire.sse import event_data
 from checkrein.wire.views import Reading
 
 BACKGROUND_SECONDS = 600.0
@@ -53,14 +51,6 @@ def remember_ids(passage: Passage, ids: Sequence[str], continuation: Continuatio
         transaction.put(passage.caller.own(name), continuation, expires)
 
 
-def id_already_sent(passage: Passage) -> str:
-    """The id of a withdrawn reply whose beginning the client has. Whatever follows goes by that id."""
-    reader = passage.api.reader()
-    for event in passage.downstream.sent[:3]:
-        reader.take(loads_object(event_data(event)) or {})
-    return reader.reading().id
-
-
 def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], None]:
     """The transaction that records that the client gets this attempt's reply."""
     plan, visit, reading = attempt.plan, passage.visit, attempt.received.reading
@@ -79,7 +69,9 @@ def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], N
             visit.session.id, visit.thread.number, passage.fingerprint.head, reading.id, earlier
         )
         continuation.tokens, continuation.lease = tokens, attempt.id if reading.running else ""
-    ids = [reading.id, id_already_sent(passage)] if continuation and attempt.received.continues else [reading.id]
+    ids = [reading.id]
+    if continuation and attempt.received.continues:
+        ids.append(passage.downstream.already_sent().id)  # The client knows it by the id of the withdrawn reply.
 
     def work(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> None:
         thread.stop, thread.stops_in_a_row, thread.model, thread.answered = None, 0, plan.model, transaction.now
@@ -92,7 +84,7 @@ def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], N
         if continuation:
             remember_ids(passage, ids, continuation, transaction)
         if plan.claims:
-            passage.downstream.remaining = ledger.Books(transaction, session, plan.claims).remaining()
+            passage.downstream.books = ledger.Books(transaction, session, plan.claims)
 
     return with_pending(passage, work)
 

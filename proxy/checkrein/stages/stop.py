@@ -4,21 +4,21 @@ import logging
 import re
 from collections.abc import Sequence
 
-from checkrein.clients import Client
+from checkrein.clients.columns import Client
 from checkrein.counting.tokens import count_tokens
 from checkrein.errors import ProxyError
 from checkrein.logs import log
 from checkrein.policy import AskError
-from checkrein.stages.arrive import off_loop_if
+from checkrein.stages.call_view import CallView, spend_of
 from checkrein.stages.extra import extra_call
 from checkrein.stages.forms import Form, form_for
+from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.hooks import run_hook, text_result
-from checkrein.stages.judge import CallView, spend_of
 from checkrein.stages.passage import Attempt, Passage, header_value
 from checkrein.stages.pending import call_event, with_pending
 from checkrein.stages.plan import count_input, plan_wrap_up
 from checkrein.stages.reserve import storable
-from checkrein.stages.settle import id_already_sent, remember_ids, remember_reply
+from checkrein.stages.settle import remember_ids, remember_reply
 from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, StopEvent
 from checkrein.store.ledger import BUDGET_REASONS, Books, describe
@@ -51,7 +51,7 @@ async def _final_message(passage: Passage, stop: Stopped) -> str:
     for policy in passage.policies.worders:
         arguments = CallView(passage, policy), Stop(stop.reason, stop.detail, stop.holds)
         if worded := await run_hook(passage, policy, "final_message", text_result, *arguments):
-            return str(worded)
+            return worded
     templates, spent = passage.engine.settings.stop.message, spend_of(passage.visit.session)
     template = templates.get(stop.reason) or templates.get("default") or "Stopped: {detail}"
     values = {
@@ -128,13 +128,12 @@ async def end_run(passage: Passage, stop: Stopped) -> None:
 
     def record(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> bool:
         events.append(StopEvent(stop.policy, stop.reason, kept.detail, stop.figures, kind))
-        books = Books(transaction, session, claims)
-        session.limits, session.model = books.session_limits(), passage.model
-        passage.downstream.remaining = books.remaining()
+        session.limits, session.model = passage.policies.session_limits, passage.model
+        passage.downstream.books = Books(transaction, session, claims)
         if reading:
             remember_reply(passage, engine.viewer.reply(reading), transaction)
         if reading and continuation:
-            remember_ids(passage, [reading.id, id_already_sent(passage)], continuation, transaction)
+            remember_ids(passage, [reading.id, passage.downstream.already_sent().id], continuation, transaction)
         return note_stop(kept, session, thread)
 
     passage.stop_is_new = await engine.keeper.transact(with_pending(passage, record), durable=True)

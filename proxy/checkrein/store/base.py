@@ -1,6 +1,7 @@
 """The interface of a store, and the batching that all of them share."""
 
 import asyncio
+import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -14,11 +15,11 @@ FORMAT = 1
 """The version of what is stored. A change that older records can't be read under needs a migration and a new number."""
 
 _LARGEST_BATCH = 128
-# While transactions come in company, a batch waits this long for more. A caller that is alone never waits.
-_GATHERING_SECONDS = 0.002
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
+Read = Callable[[str], bytes | None]
+Want = Callable[[list[str]], None]
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -28,15 +29,12 @@ class Record(msgspec.Struct, omit_defaults=True):
 
 
 _encode = msgspec.json.Encoder().encode
-_decoders: dict[type, Callable[[bytes], Any]] = {}
+_decoder: Callable[[type], Any] = functools.cache(msgspec.json.Decoder)
 
 
 def decode(kind: type[T], raw: bytes) -> T:
-    decoder = _decoders.get(kind)
-    if decoder is None:
-        decoder = _decoders[kind] = msgspec.json.Decoder(kind).decode
     try:
-        return decoder(raw)
+        return _decoder(kind).decode(raw)  # type: ignore[no-any-return]
     except ValueError as error:
         raise StoreError(f"A stored {kind.__name__} can't be read: {error}.") from None
 
@@ -72,38 +70,38 @@ class Writes(msgspec.Struct):
     """Session, digest, bytes."""
 
 
-def _name(kind: str, key: str) -> str:
+def _name(kind: type[Record], key: str) -> str:
     # A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch.
-    return f"{kind}:{key if key.isascii() else key.encode(errors='backslashreplace').decode()}"
+    return f"{kind.kind}:{key if key.isascii() else key.encode(errors='backslashreplace').decode()}"
 
 
 class Transaction:
     """Reads see the transaction's own writes. The work may be run again, so it must change nothing else."""
 
-    def __init__(self, now: float, read: Callable[[str], bytes | None], want: Callable[[list[str]], None]) -> None:
+    def __init__(self, now: float, read: Read, want: Want | None) -> None:
         self.now = now
         self.writes = Writes()
         self._read = read
         self._want = want
 
     def get(self, kind: type[R], key: str) -> R | None:
-        name = _name(kind.kind, key)
-        if name in self.writes.rows:
-            row = self.writes.rows[name]
-            raw = row and row.value
-        else:
-            raw = self._read(name)
+        name, rows = _name(kind, key), self.writes.rows
+        if name in rows:
+            row = rows[name]
+            return decode(kind, row.value) if row else None
+        raw = self._read(name)
         return decode(kind, raw) if raw else None
 
     def want(self, kind: type[Record], keys: Iterable[str]) -> None:
         """Says what will be read, so that a remote store can fetch it in one trip."""
-        self._want([_name(kind.kind, key) for key in keys])
+        if self._want:
+            self._want([_name(kind, key) for key in keys])
 
     def put(self, key: str, record: Record, expires: float, rank: float | None = None) -> None:
-        self.writes.rows[_name(record.kind, key)] = Row(encode(record), expires, rank)
+        self.writes.rows[_name(type(record), key)] = Row(encode(record), expires, rank)
 
     def delete(self, kind: type[Record], key: str) -> None:
-        self.writes.rows[_name(kind.kind, key)] = None
+        self.writes.rows[_name(kind, key)] = None
 
 
 class Job(msgspec.Struct):
@@ -129,7 +127,6 @@ class Store(ABC):
         self.cautions: list[str] = []
         """What in its set-up could make it forget spend."""
         self._queue: list[Job] = []
-        self._is_busy = False
         self._worker: asyncio.Task[None] | None = None
 
     def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> asyncio.Future[T]:
@@ -144,9 +141,6 @@ class Store(ABC):
     async def _work(self) -> None:
         try:
             while self._queue:
-                if self._is_busy:
-                    await asyncio.sleep(_GATHERING_SECONDS)
-                self._is_busy = len(self._queue) > 1
                 batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
                 try:
                     await self._commit(batch)
@@ -168,38 +162,25 @@ class Store(ABC):
         finally:
             self._worker = None
 
-    def _run(
-        self,
-        batch: Sequence[Job],
-        read: Callable[[str], bytes | None],
-        want: Callable[[list[str]], None] = lambda names: None,
-    ) -> Writes:
+    def _run(self, batch: Sequence[Job], read: Read, want: Want | None = None) -> Writes:
         """Runs each job on top of those before it. One that raises leaves no writes."""
-        merged, now = Writes(), self.clock()
-        rows = merged.rows
+        transaction = Transaction(self.clock(), read, want)
+        writes = transaction.writes
         unread: list[str] = []
-
-        def read_through(name: str) -> bytes | None:
-            if name in rows:
-                row = rows[name]
-                return row.value if row else None
-            return read(name)
-
         for job in batch:
-            transaction = Transaction(now, read_through, want)
+            rows, events, contents = writes.rows.copy(), len(writes.events), len(writes.contents)
             try:
                 job.result, job.error = job.work(transaction), None
+                continue
             except Unread as missing:
                 unread += missing.names
             except Exception as error:
                 job.error = error
-            else:
-                rows.update(transaction.writes.rows)
-                merged.events += transaction.writes.events
-                merged.contents += transaction.writes.contents
+            writes.rows = rows
+            del writes.events[events:], writes.contents[contents:]
         if unread:
             raise Unread(unread)
-        return merged
+        return writes
 
     @abstractmethod
     async def _commit(self, batch: Sequence[Job]) -> None:

@@ -1,7 +1,9 @@
 """Reserving and settling. Every function runs inside one transaction, so it is atomic across all limits."""
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -10,7 +12,7 @@ from checkrein.durations import format_duration
 from checkrein.limits import Balance, Limit, Scope, Unit
 from checkrein.store.base import Transaction
 from checkrein.store.journal import UsageEvent, save_session
-from checkrein.store.records import DAY, Account, Amount, Charge, Lease, Session, Stopped
+from checkrein.store.records import DAY, FIELDS, Account, Amount, Charge, Lease, Session, Stopped
 from checkrein.windows import format_time, window_end
 
 BUDGET_REASONS: dict[Unit, str] = {
@@ -19,17 +21,22 @@ BUDGET_REASONS: dict[Unit, str] = {
     "calls": "call_budget_exceeded",
     "duration": "time_budget_exceeded",
 }
-_FIELDS: dict[Unit, str] = {"tokens": "tokens", "usd": "picos", "calls": "calls", "duration": "seconds"}
 _NOUNS: dict[Unit, str] = {"tokens": "token", "usd": "cost", "calls": "call", "duration": "time"}
 
 
-class Claim(Struct, frozen=True):
+@dataclass(frozen=True)
+class Claim:
     """A limit, as it applies to one caller."""
 
     limit: Limit
     policy: str
     subject: str
     shadow: bool = False
+
+    @functools.cached_property
+    def ceiling(self) -> float:
+        """The limit in the books' own units, before grants."""
+        return to_picos(self.limit.amount) if self.limit.unit == "usd" else self.limit.amount
 
 
 class Demand(Struct, frozen=True):
@@ -55,7 +62,6 @@ class Decision(Struct):
     wait: float | None = None
     """Set if only other calls' reservations are in the way: how long it may wait for them."""
     shadow_stops: list[Stopped] = []
-    remaining: dict[str, float] = {}
 
 
 def account_key(scope: Scope, subject: str, window: str | None, now: float) -> str:
@@ -78,16 +84,19 @@ class Standing:
     """Where one claim stands, in whole tokens, picodollars or calls, or in seconds."""
 
     def __init__(self, claim: Claim, session: Session, account: Account | None, now: float) -> None:
-        self.claim = claim
+        self.claim, self.account = claim, account
         self.unit = unit = claim.limit.unit
-        self.ends = account.ends if account else None
-        book, field = account or session, _FIELDS[unit]
-        amount = to_picos(claim.limit.amount) if unit == "usd" else claim.limit.amount
-        self.limit: float = amount + getattr(book.granted, field)
-        self.held: int = getattr(book.held, field)
+        self._book, field = account or session, FIELDS[unit]
+        self.limit: float = claim.ceiling + getattr(self._book.granted, field)
         self.used: float = (
             now - session.created if unit == "duration" else getattr(account.used if account else session.spent, field)
         )
+
+    def is_blocked(self, need: Amount) -> bool:
+        """Whether other calls' reservations leave no room for this one."""
+        if self.claim.shadow or not self.claim.limit.hard or not (held := self._book.held.of(self.unit)):
+            return False
+        return self.used + held + need.of(self.unit) > self.limit
 
     @property
     def balance(self) -> Balance:
@@ -108,8 +117,8 @@ class Standing:
         figures = f"{used} of {allowed}{f' {self.unit}' if self.unit in ('tokens', 'calls') else ''} used"
         detail = f"the {whose}{_NOUNS[self.unit]} budget is used up ({figures}"
         detail += ")" if self.used >= self.limit else ", and the next call does not fit)"
-        if self.ends:
-            detail += f"; it resets at {format_time(self.ends)}"
+        if self.account and self.account.ends:
+            detail += f"; it resets at {format_time(self.account.ends)}"
         numbers = {"used": round(balance.used, 3) if self.unit == "duration" else balance.used, "limit": balance.limit}
         return Stopped(BUDGET_REASONS[self.unit], detail, self.claim.policy, figures=numbers)
 
@@ -147,16 +156,9 @@ class Books:
                 decision.stop = decision.stop or standing.stop()
             elif output < decision.output and not standing.claim.shadow:
                 decision.output, decision.binding = output, standing.claim
-        if decision.stop is None:
+        if decision.stop is None and (self.accounts or self.session.held.calls):
             need = _most(demand, decision.output)
-            waits = [
-                standing.claim.limit.max_wait
-                for standing in self.standings
-                if standing.claim.limit.hard
-                and standing.held
-                and not standing.claim.shadow
-                and standing.used + standing.held + need.of(standing.unit) > standing.limit
-            ]
+            waits = [standing.claim.limit.max_wait for standing in self.standings if standing.is_blocked(need)]
             decision.wait = min(waits, default=None)
         return decision
 
@@ -170,22 +172,23 @@ class Books:
         lease = Lease(session.id, thread, model, held, demand.input, list(self.accounts), session.key, session.team)
         save_lease(transaction, call, lease, seconds)
 
-    def session_limits(self) -> dict[str, float]:
-        limits: dict[str, float] = {}
+    def remaining(self, unit: Unit) -> float | None:
+        """What is left of the tightest limit in a unit, in the books' own units."""
+        left = None
         for standing in self.standings:
-            limit = standing.claim.limit
-            if limit.scope == "session" and not standing.claim.shadow:
-                limits[limit.unit] = min(limit.amount, limits.get(limit.unit, math.inf))
-        return limits
+            if standing.unit == unit and not standing.claim.shadow:
+                room = standing.limit - standing.used
+                left = room if left is None or room < left else left
+        return left and max(left, 0)
 
-    def remaining(self) -> dict[str, float]:
-        left: dict[str, float] = {}
-        for standing in self.standings:
-            if not standing.claim.shadow:
-                left[standing.unit] = min(max(standing.limit - standing.used, 0), left.get(standing.unit, math.inf))
-        if "usd" in left:
-            left["usd"] = to_usd(int(left["usd"]))
-        return left
+
+def session_limits(claims: Sequence[Claim]) -> dict[str, float]:
+    """The tightest limits on a session, by unit."""
+    limits: dict[str, float] = {}
+    for claim in claims:
+        if claim.limit.scope == "session" and not claim.shadow:
+            limits[claim.limit.unit] = min(claim.limit.amount, limits.get(claim.limit.unit, math.inf))
+    return limits
 
 
 def _most(demand: Demand, output: int) -> Amount:
@@ -200,16 +203,21 @@ def _output_that_fits(standing: Standing, demand: Demand) -> int | None:
         return None
     if not standing.claim.limit.hard or unit == "duration":
         return demand.output
-    room -= (1 if unit == "calls" else getattr(demand.input, _FIELDS[unit])) + (
-        demand.spare.of(unit) if demand.spare else 0
-    )
-    rate = (demand.output_rate if unit == "usd" else int(unit == "tokens")) * demand.choices
-    if demand.spare and unit != "calls":
-        rate += 1 if unit == "tokens" else demand.input_rate
+    if unit == "tokens":
+        cost, rate, reading_rate = demand.input.tokens, 1, 1
+    elif unit == "usd":
+        cost, rate, reading_rate = demand.input.picos, demand.output_rate, demand.input_rate
+    else:
+        cost, rate, reading_rate = 1, 0, 0
+    room, rate = room - cost, rate * demand.choices
+    if demand.spare:
+        room, rate = room - demand.spare.of(unit), rate + reading_rate
     if room < 0:
         return None
-    output = min(int(room // rate), demand.output) if rate else demand.output
-    return output if output >= min(demand.least_output, demand.output) else None
+    if room >= rate * demand.output:
+        return demand.output
+    output = int(room // rate)
+    return output if output >= demand.least_output else None
 
 
 def save_lease(transaction: Transaction, call: str, lease: Lease, seconds: float) -> None:

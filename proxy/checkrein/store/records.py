@@ -3,13 +3,14 @@
 from typing import ClassVar, Literal
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
 
 from checkrein.limits import Scope, Unit
 from checkrein.store.base import Record
 from checkrein.view.conversation import Earlier
 
 DAY = 86_400.0
+FIELDS: dict[Unit, str] = {"tokens": "tokens", "usd": "picos", "calls": "calls", "duration": "seconds"}
+"""Where an `Amount` keeps each unit."""
 
 
 class Amount(Struct, omit_defaults=True):
@@ -21,9 +22,7 @@ class Amount(Struct, omit_defaults=True):
     seconds: int = 0
 
     def of(self, unit: Unit) -> int:
-        if unit == "tokens":
-            return self.tokens
-        return self.picos if unit == "usd" else self.calls if unit == "calls" else self.seconds
+        return getattr(self, FIELDS[unit])  # type: ignore[no-any-return]
 
     def add(self, other: "Amount", sign: int = 1) -> None:
         self.tokens += sign * other.tokens
@@ -59,9 +58,14 @@ class Charge(Struct, omit_defaults=True):
         return Amount(self.tokens, self.picos, self.calls)
 
     def add(self, other: "Charge", sign: int = 1) -> None:
-        for name, value in zip(self.__struct_fields__, astuple(other), strict=True):
-            if value:
-                setattr(self, name, getattr(self, name) + sign * value)
+        self.input += sign * other.input
+        self.cache_read += sign * other.cache_read
+        self.cache_write += sign * other.cache_write
+        self.output += sign * other.output
+        self.picos += sign * other.picos
+        self.calls += sign * other.calls
+        self.estimated += sign * other.estimated
+        self.unpriced += sign * other.unpriced
 
 
 class Stopped(Struct, omit_defaults=True):

@@ -15,14 +15,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from checkrein.cache import Cache
 from checkrein.errors import SetupError, StoreError
 from checkrein.logs import log
 from checkrein.store.base import FORMAT, Job, R, Row, Store, T, Writes, decode
 
 _APPLICATION_ID = 0x636B726E
 _LOCK_SECONDS = 5.0
-_KNOWN_BYTES = 4 << 20
+_KNOWN_BYTES = 2 << 20
 _SWEEP_ROWS = 200
 _LARGE_WRITE = 1 << 18
 _LOG_BYTES = 8 << 20
@@ -129,8 +128,9 @@ class SqliteStore(Store):
         async with self._lock:
             try:
                 await self._open_transaction(durable)
-                if (version := self._writer.execute("PRAGMA data_version").fetchone()) != self._version:
-                    self._forget(version)  # Another process has written.
+                version = self._writer.execute("PRAGMA data_version").fetchone()  # Another process's writes change it.
+                if version != self._version or self._known_bytes > _KNOWN_BYTES:
+                    self._forget(version)
                 writes = self._run(batch, self._read)
                 if not self._writer.in_transaction:
                     # SQLite may roll back when a read fails. Each write would then be committed by itself.
@@ -155,8 +155,9 @@ class SqliteStore(Store):
 
     def _forget(self, version: object = None) -> None:
         self._version = version
-        self._known: Cache[str, Row] = Cache(_KNOWN_BYTES)
+        self._known: dict[str, Row] = {}
         """The rows that this connection wrote last."""
+        self._known_bytes = 0
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._writing, work)
@@ -210,7 +211,7 @@ class SqliteStore(Store):
         for name, row in writes.rows.items():
             if row is None:
                 gone.append((name,))
-                known.discard(name)
+                known.pop(name, None)
                 continue
             old = known.get(name)
             # Moving a row in the indexes costs more than writing it, and isn't worth a thousandth of its life.
@@ -221,7 +222,8 @@ class SqliteStore(Store):
                 placed.append(
                     (name, row.value, row.expires, None if row.rank is None else name.partition(":")[0], row.rank)
                 )
-            known.put(name, row, len(row.value))
+            known[name] = row
+            self._known_bytes += len(row.value)
         if gone:
             many("DELETE FROM records WHERE name = ?", gone)
         if changed:

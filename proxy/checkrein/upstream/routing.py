@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from checkrein.clients import glob_matcher
 from checkrein.config.settings import Settings, UpstreamSettings
 from checkrein.errors import bad_request
+from checkrein.globs import glob_matcher
 from checkrein.upstream.http import HttpUpstream
 from checkrein.upstream.interface import Upstream
 
@@ -30,7 +30,8 @@ def connect(settings: Settings, own_secrets: Collection[str]) -> list[Route]:
         name = upstream_name(entry, place)
         upstream: Upstream
         if entry.url is not None:
-            upstream = HttpUpstream(name, entry.url, entry.api_key, settings.upstream_timeout, own_secrets)
+            words = f"the upstream {name}" if entry.name else name
+            upstream = HttpUpstream(words, entry.url, entry.api_key, settings.upstream_timeout, own_secrets)
         else:
             from checkrein.upstream.translated import TranslatedUpstream  # Takes seconds, and 260 MB.
 

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import json
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.digests import call_digest
 from checkrein.history import ToolCall
 from checkrein.wire.views import Action

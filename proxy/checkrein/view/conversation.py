@@ -1,13 +1,13 @@
 """Builds a request's messages and steps."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.counting.tokens import count_tokens
 from checkrein.digests import digest
 from checkrein.history import Kind, Message, Step, Tool, ToolCall
@@ -22,6 +22,8 @@ _MODULUS = 2**89 - 1
 _FACTOR = 0x1F3D5B79A4C6E8021357
 _UNKNOWN_ACTION = ToolCall("", "", "")
 
+Address = tuple[str, int]
+"""Finds a message however the history around it changes: its digest, and how many with that digest come before it."""
 Rewrites = tuple[int, int, list[Any]]
 """What the `rewrite` stage last made of a conversation: under which policies, of how many messages, and the changes."""
 
@@ -77,6 +79,8 @@ class Conversation:
         self.has_system_text = earlier is not None and earlier.has_system
         self._has_opaque = False
         self._counted = (0, 0)
+        self._addresses: list[Address] = []
+        self._places: dict[Address, int] = {}
         self.rewritten: Rewrites = (0, 0, [])
         if earlier:
             self._open_steps(earlier.calls)
@@ -88,6 +92,7 @@ class Conversation:
         other.toolbox, other._kinds = toolbox, set(self._kinds)
         other.messages, other.segments, other.items = self.messages[:], self.segments[:], self.items[:]
         other.steps, other.chain = self.steps[:], self.chain[:]
+        other._addresses, other._places = [], {}
         other._open = {call: deque(waiting) for call, waiting in self._open.items()}
         return other
 
@@ -98,6 +103,20 @@ class Conversation:
             tokens += framed_tokens(segment, segment.text)
         self._counted = len(self.segments), tokens
         return tokens
+
+    def places(self) -> Mapping[Address, int]:
+        """The index of the message at each address. It is worked out only for a thread that has pins."""
+        if not self._addresses:
+            counts: dict[str, int] = {}
+            for message in self.messages:
+                counts[message.digest] = occurrence = counts.get(message.digest, -1) + 1
+                self._addresses.append((message.digest, occurrence))
+            self._places = {address: index for index, address in enumerate(self._addresses)}
+        return self._places
+
+    def address(self, index: int) -> Address:
+        self.places()
+        return self._addresses[index]
 
     def add(self, item: int, segment: Segment) -> None:
         voice, call, failed = segment.voice, None, False

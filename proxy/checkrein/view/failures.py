@@ -2,7 +2,7 @@
 
 import re
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 
 _EDGE = 600
 _LAST_LINES = 20

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.digests import digest
 from checkrein.history import ToolCall
 from checkrein.view.actions import split_echo, tool_call
@@ -60,11 +60,15 @@ def _user(number: int, piece: Piece, text: str, table: ClientTable) -> Segment:
     for pattern in table.results:
         if found := pattern.match(opening):
             return _result(number, piece, text, found.groupdict().get("id") or "", table)
-    machine = any(pattern.match(opening) for pattern in table.machine) or any(
-        opening.startswith(f"<{tag}>") and opening.rstrip().endswith(f"</{tag}>") for tag in table.wrappers
-    )
+    machine = any(pattern.match(opening) for pattern in table.machine) or _is_wrapped(opening, table)
     mark = digest("user", text.strip(), piece.opaque_digest)
     return Segment(number, piece, "machine" if machine else "person", text, mark)
+
+
+def _is_wrapped(text: str, table: ClientTable) -> bool:
+    return text.startswith("<") and any(
+        text.startswith(f"<{tag}>") and text.rstrip().endswith(f"</{tag}>") for tag in table.wrappers
+    )
 
 
 def _split(text: str, table: ClientTable) -> list[str]:

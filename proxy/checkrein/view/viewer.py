@@ -1,7 +1,7 @@
 """Reads requests, and remembers what it has read: whole beginnings of bodies, and failing that, single messages."""
 
 from checkrein.cache import Cache
-from checkrein.clients import ClientTable
+from checkrein.clients.table import ClientTable
 from checkrein.counting.tokens import count_tokens
 from checkrein.history import Reply, Tool
 from checkrein.view.actions import find_action, split_echo, tool_call

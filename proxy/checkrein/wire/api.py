@@ -63,9 +63,9 @@ class StreamReader(ABC):
     """Whether the model has ended its reply, so that the stream may end here."""
     usage_is_final = False
 
+    @abstractmethod
     def take_text(self, chunk: bytes) -> bool:
-        """A short cut for nearly all of a stream: takes a chunk if it is one whole event that only adds text."""
-        return False
+        """A short cut for nearly all of a stream: takes a chunk if it is whole events that only add text."""
 
     @abstractmethod
     def take(self, data: Json) -> Part: ...

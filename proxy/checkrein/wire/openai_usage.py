@@ -26,7 +26,7 @@ def openai_bill(usage: Json) -> tuple[Usage, ...]:
 
 def _first(values: Json, *names: str) -> int:
     for name in names:
-        if count := as_count(values.get(name)):
+        if name in values and (count := as_count(values[name])):
             return count
     return 0
 

@@ -137,6 +137,4 @@ def as_name(value: Any) -> str:
 
 def as_count(value: Any) -> int | None:
     """A whole number that is not negative. Providers have been seen to write one as `12.0`."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e15:
-        return None
-    return int(value)
+    return int(value) if type(value) in (int, float) and 0 <= value < 1e15 else None

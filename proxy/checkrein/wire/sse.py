@@ -1,8 +1,14 @@
 """Server-sent events, cut from a byte stream so that their bytes add up to the stream again."""
 
 import re
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
 
 from checkrein.wire.rawjson import Json, dumps
+
+T = TypeVar("T")
 
 KEEP_ALIVE = b": keep-alive\n\n"
 
@@ -49,6 +55,21 @@ def event_data(event: bytes) -> bytes:
         return event[6:-2]
     lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
     return b"\n".join([line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:")])
+
+
+def plain_events(shape: type[T], name: str = "") -> Callable[[bytes], list[T]]:
+    """Makes a reader for a chunk of whole events, written the usual way, all of one shape. Others give it nothing."""
+    head = b"event: %b\ndata: " % name.encode() if name else b"data: "
+    is_plain = re.compile(rb"(?:%b[^\n]+\n\n)+" % re.escape(head)).fullmatch
+    decode, start, seam = msgspec.json.Decoder(shape).decode_lines, len(head), b"\n" + head
+
+    def read(chunk: bytes) -> list[T]:
+        try:
+            return decode(chunk[start:].replace(seam, b"")) if is_plain(chunk) and 13 not in chunk else []
+        except (ValueError, RecursionError):
+            return []
+
+    return read
 
 
 def is_error_event(event: bytes) -> bool:

@@ -11,18 +11,10 @@ import httpx
 from checkrein.errors import ProxyError
 from checkrein.upstream.interface import Headers
 from checkrein.upstream.translation.answers import WholeAnswer
+from checkrein.wire.messages.reply import error_type
 
 _SECRET_NAME = re.compile(r"key|secret|token|password|credential|authorization|headers", re.IGNORECASE)
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
-_ERROR_TYPES = {
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    529: "overloaded_error",
-}
 
 
 class Failures:
@@ -55,8 +47,7 @@ class Failures:
         return ProxyError(502, "upstream_broke", f"The call to the provider broke off: {self._describe(causes)}")
 
     def _refusal(self, api: str, status: int, message: str, code: str | None, headers: Headers) -> WholeAnswer:
-        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
-        error = {"type": kind, "message": self._scrub(message)}
+        error = {"type": error_type(status), "message": self._scrub(message)}
         if api == "messages":
             return WholeAnswer({"type": "error", "error": error}, status, headers)
         return WholeAnswer({"error": {**error, "param": None, "code": code and self._scrub(code)}}, status, headers)

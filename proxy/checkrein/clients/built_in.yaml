@@ -1,4 +1,4 @@
-# What is known about the agents that call the proxy. `clients.py` explains the columns.
+# What is known about the agents that call the proxy. `columns.py` explains the columns.
 #
 # `ends`, `error_status`, `acts_in_text` and `sorts_calls` are for the requests that fit `when`: the first row that has
 # the column decides. Most clients can't be told from their requests, so the other columns hold for all of them.

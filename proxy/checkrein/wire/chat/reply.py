@@ -1,0 +1,72 @@
+"""A whole reply of the Chat Completions API."""
+
+import secrets
+import time
+from typing import Any
+
+from checkrein.wire.content import read_content
+from checkrein.wire.openai_usage import openai_bill
+from checkrein.wire.rawjson import (
+    Json,
+    as_name,
+    as_object,
+    as_objects,
+    as_text,
+    dumps_text,
+)
+from checkrein.wire.views import Action, Reading, Written
+
+
+def arguments_of(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else dumps_text(value)
+
+
+def actions_of(message: Json) -> tuple[Action, ...]:
+    calls = as_objects(message.get("tool_calls"))
+    if legacy := as_object(message.get("function_call")):
+        calls = [*calls, {"function": legacy}]
+    actions = []
+    for call in calls:
+        function = as_object(call.get("function") or call.get("custom"))
+        arguments = arguments_of(function.get("arguments", function.get("input")))
+        actions.append(Action(as_text(call.get("id")), as_text(function.get("name")), arguments))
+    return tuple(actions)
+
+
+def reasoning_of(message: Json) -> str:
+    return as_text(message.get("reasoning_content") or message.get("reasoning") or message.get("refusal"))
+
+
+def read(body: Json) -> Reading:
+    first, *others = as_objects(body.get("choices")) or [{}]
+    message = as_object(first.get("message"))
+    rest = "".join(dumps_text(choice.get("message")) for choice in others)
+    return Reading(
+        id=as_name(body.get("id")),
+        text=read_content(message.get("content"))[0],
+        actions=actions_of(message),
+        other_output=reasoning_of(message) + rest,
+        cut=any(choice.get("finish_reason") == "length" for choice in (first, *others)),
+        bill=openai_bill(as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage"))),
+        tier=as_name(body.get("service_tier")),
+    )
+
+
+def write(written: Written) -> Json:
+    message: Json = {"role": "assistant", "content": written.text or None, "refusal": None}
+    if action := written.action:
+        function = {"name": action.name, "arguments": action.arguments}
+        message["tool_calls"] = [{"id": f"call_{action.id}", "type": "function", "function": function}]
+    reason = "tool_calls" if action else "stop"
+    return {
+        "id": f"chatcmpl-{secrets.token_hex(12)}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": written.model,
+        "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": reason}],
+        "usage": {
+            "prompt_tokens": written.input_tokens,
+            "completion_tokens": written.output_tokens,
+            "total_tokens": written.input_tokens + written.output_tokens,
+        },
+    }

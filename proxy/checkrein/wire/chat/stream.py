@@ -1,0 +1,197 @@
+"""A streamed reply of the Chat Completions API."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from checkrein.wire import sse
+from checkrein.wire.api import Part, StreamReader
+from checkrein.wire.chat.reply import arguments_of, reasoning_of
+from checkrein.wire.content import read_content
+from checkrein.wire.openai_usage import merge_usage, openai_bill
+from checkrein.wire.rawjson import (
+    Json,
+    as_name,
+    as_object,
+    as_objects,
+    as_text,
+    loads_object,
+)
+from checkrein.wire.views import Action, Reading
+
+
+def events_of(body: Json, *, usage: bool) -> list[Json]:
+    head = {"id": body["id"], "object": "chat.completion.chunk", "created": body["created"], "model": body["model"]}
+    choice = body["choices"][0]
+    delta = {"role": "assistant", "content": choice["message"]["content"]}
+    if calls := choice["message"].get("tool_calls"):
+        delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(calls)]
+    events = [
+        {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
+        {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]},
+    ]
+    return [*events, {**head, "choices": [], "usage": body["usage"]}] if usage else events
+
+
+def continuation(sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
+    known = next((event["id"] for event in sent if event.get("id")), None)
+    gap = "\n\n" if any(_delta(choice).get("content") for event in sent for choice in _choices(event)) else ""
+    for event in fresh:
+        if known:
+            event["id"] = known
+        for delta in map(_delta, _choices(event)):
+            delta.pop("role", None)  # The official client would join two roles into one word.
+            if as_text(delta.get("content")):
+                delta["content"], gap = gap + delta["content"], ""
+    return list(fresh)
+
+
+def _choices(event: Json) -> list[Json]:
+    return as_objects(event.get("choices"))
+
+
+def _delta(choice: Json) -> Json:
+    return as_object(choice.get("delta"))
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.id = ""
+        self.name = ""
+        self.arguments: list[str] = []
+        self.named_again = False
+        """Whether its name has come again since its last arguments, which may have been the next call's opening."""
+
+    def is_whole(self) -> bool:
+        if not "".join(self.arguments[-3:]).rstrip().endswith("}"):
+            return False
+        return loads_object("".join(self.arguments).encode(errors="replace")) is not None
+
+
+class _TextDelta(Struct, forbid_unknown_fields=True):
+    content: str
+    role: str | None = None
+
+
+class _TextChoice(Struct):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _TextChunk(Struct):
+    """A chunk that holds anything else of note fails to decode as this."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
+_texts_in = sse.plain_events(_TextChunk)
+
+
+class Reader(StreamReader):
+    def __init__(self) -> None:
+        self._first: Json = {}
+        self._text: list[str] = []
+        self._other: list[str] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+        self._usage: Json = {}
+        self._cut = False
+        self._ended: dict[str, bool] = {}
+        """By the index of each choice."""
+
+    def take_text(self, chunk: bytes) -> bool:
+        for text in (texts := _texts_in(chunk)):
+            self._text.append(text.choices[0].delta.content)
+        return bool(texts)
+
+    def take(self, data: Json) -> Part:
+        if not self._first and data.get("id"):
+            self._first = data
+        usage = data.get("usage") or as_object(data.get("x_groq")).get("usage")
+        if usage:
+            merge_usage(self._usage, usage)
+        choices = data.get("choices")
+        part = Part.USAGE if usage else Part.OPENING
+        if choices and isinstance(choices, list):
+            part = Part.OPENING
+            for choice in choices:
+                if isinstance(choice, dict):
+                    found = self._take_choice(choice)
+                    if part is Part.OPENING or found.value > part.value:
+                        part = found
+        if usage:
+            # Some servers report a running count in every chunk.
+            self.usage_is_final = self.finished or not choices
+        return Part.ERROR if data.get("error") else part
+
+    def _take_choice(self, choice: Json) -> Part:
+        part = Part.OPENING
+        delta = _delta(choice)
+        main = not choice.get("index")
+        if content := delta.get("content"):
+            (self._text if main else self._other).append(
+                content if isinstance(content, str) else read_content(content)[0]
+            )
+            part = Part.TEXT
+        if len(delta) > 1 or not content:
+            if reasoning := reasoning_of(delta):
+                self._other.append(reasoning)
+                part = Part.TEXT
+            if delta.get("reasoning_details") or delta.get("thinking_blocks"):
+                part = Part.ACTION
+            legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+            for call in as_objects(delta.get("tool_calls")) or legacy:
+                part = Part.ACTION
+                if main:
+                    self._take_call(call)
+                else:
+                    self._other.append(arguments_of(as_object(call.get("function")).get("arguments")))
+        if reason := choice.get("finish_reason"):
+            self._ended["0" if main else str(choice["index"])] = True
+            self.finished = "0" in self._ended and all(self._ended.values())
+            self._cut |= reason == "length"
+            return Part.CLOSING
+        if not main and not self._ended.setdefault(str(choice["index"]), False):
+            self.finished = False
+        return part
+
+    def _take_call(self, delta: Json) -> None:
+        """Servers leave `index` out, give every call index 0, or repeat the id and name, whole or empty."""
+        function = as_object(delta.get("function") or delta.get("custom"))
+        call_id, name = as_text(delta.get("id")), as_text(function.get("name"))
+        arguments = arguments_of(function.get("arguments", function.get("input")))
+        index = delta.get("index")
+        call = self._by_index.get(index) if isinstance(index, int) else self._calls[-1] if self._calls else None
+        if call and call_id and call.id and call_id != call.id:
+            known = next((known for known in self._calls if known.id == call_id), None)
+            call = known or (None if name else call)
+        elif call and call.name and (name or call.named_again):
+            if (arguments.startswith("{") or name not in ("", call.name)) and call.is_whole():
+                name, call = name or call.name, None
+            else:
+                call.named_again = not arguments
+        if call is None:
+            call = _Call()
+            self._calls.append(call)
+        if isinstance(index, int):
+            self._by_index[index] = call
+        call.id = call.id or call_id
+        call.name = call.name if name == call.name else call.name + name
+        if arguments:
+            call.arguments.append(arguments)
+
+    def reading(self) -> Reading:
+        return Reading(
+            id=as_name(self._first.get("id")),
+            text="".join(self._text),
+            actions=tuple(Action(call.id, call.name, "".join(call.arguments)) for call in self._calls),
+            other_output="".join(self._other),
+            cut=self._cut,
+            bill=openai_bill(self._usage),
+            tier=as_name(self._first.get("service_tier")),
+        )

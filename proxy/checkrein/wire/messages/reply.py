@@ -1,0 +1,85 @@
+"""A whole reply of the Messages API."""
+
+import secrets
+
+from checkrein.wire.rawjson import (
+    Json,
+    as_count,
+    as_name,
+    as_object,
+    as_objects,
+    as_text,
+    dumps_text,
+    loads,
+)
+from checkrein.wire.views import Action, Reading, Usage, Written
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+def error_type(status: int) -> str:
+    return _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+
+
+def action_of(block: Json) -> Action:
+    return Action(as_text(block.get("id")), as_text(block.get("name")), dumps_text(block.get("input", {})))
+
+
+def _usage(usage: Json) -> Usage:
+    return Usage(
+        input=as_count(usage.get("input_tokens")) or 0,
+        cache_read=as_count(usage.get("cache_read_input_tokens")) or 0,
+        cache_write=as_count(usage.get("cache_creation_input_tokens")) or 0,
+        output=as_count(usage.get("output_tokens")) or 0,
+        long_cache_write=as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0,
+        model=as_name(usage.get("model")),
+    )
+
+
+def bill_of(usage: Json) -> tuple[Usage, ...]:
+    # Where there are iterations, the top level leaves some of them out.
+    bill = tuple(map(_usage, as_objects(usage.get("iterations")) or [usage]))
+    return bill if any(part.all_input or part.output for part in bill) else ()
+
+
+def read(body: Json) -> Reading:
+    blocks = as_objects(body.get("content"))
+    return Reading(
+        id=as_name(body.get("id")),
+        text="\n".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text"),
+        actions=tuple(action_of(block) for block in blocks if block.get("type") == "tool_use"),
+        other_output="".join(as_text(block.get("thinking")) for block in blocks),
+        cut=body.get("stop_reason") == "max_tokens",
+        bill=bill_of(as_object(body.get("usage"))),
+    )
+
+
+def write(written: Written) -> Json:
+    content: list[Json] = [{"type": "text", "text": written.text}] if written.text else []
+    if action := written.action:
+        arguments = loads(action.arguments.encode())
+        content.append({"type": "tool_use", "id": f"toolu_{action.id}", "name": action.name, "input": arguments})
+    return {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": written.model,
+        "content": content,
+        "stop_reason": "tool_use" if action else "end_turn",
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": written.input_tokens,
+            "cache_creation_input_tokens": 0,
+            "cache_read_input_tokens": 0,
+            "output_tokens": written.output_tokens,
+        },
+    }

@@ -1,0 +1,114 @@
+"""A request of the Responses API: how it is read and changed."""
+
+from collections.abc import Sequence
+
+from checkrein.errors import ProxyError
+from checkrein.wire import sse
+from checkrein.wire.api import Api, Fields
+from checkrein.wire.content import opaque_tokens, read_content
+from checkrein.wire.openai_usage import openai_bill
+from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, dumps_text, members
+from checkrein.wire.responses import reply, stream
+from checkrein.wire.views import Offered, Options, Piece
+
+_LEAST_OUTPUT = 16
+
+
+class Responses(Api):
+    name = "responses"
+    path = "/responses"
+    history_field = "input"
+    system_field = "instructions"
+    text_part = "input_text"
+    reply_part = "output_text"
+    hides_cuts = True
+
+    read = staticmethod(reply.read)
+    write = staticmethod(reply.write)
+    bill = staticmethod(openai_bill)
+    reader = stream.Reader
+    events = staticmethod(stream.events_of)
+    continuation = staticmethod(stream.continuation)
+
+    def items(self, fields: Fields) -> list[bytes]:
+        raw = fields.get("input", b"null")
+        if raw.startswith(b'"'):
+            return [b'{"role":"user","content":%b}' % raw]
+        return [] if raw == b"null" else super().items(fields)
+
+    def put_items(self, fields: Fields, items: Sequence[bytes]) -> None:
+        if fields.get("input", b"").startswith(b'"') and len(items) == 1:
+            fields["input"] = members(items[0])["content"]
+        elif items or fields.get("input", b"null") != b"null":
+            super().put_items(fields, items)
+
+    def pieces(self, item: Json) -> list[Piece]:
+        kind, role = as_text(item.get("type")), item.get("role")
+        if action := reply.action_of(item):
+            return [Piece("assistant", actions=(action,), field="")]
+        if kind.removesuffix("_output") in reply.CALLS:
+            answers, output = as_text(item.get("call_id") or item.get("id")), item.get("output")
+            if kind == "shell_call_output":
+                return [Piece("tool", dumps_text(output), answers=answers, field="")]
+            text, tokens, opaque = read_content(output)
+            field = "" if kind == "computer_call_output" else "output"
+            return [Piece("tool", text, (), answers, item.get("status") == "failed", tokens, opaque, field=field)]
+        if kind in ("message", "") and role is not None:
+            text, tokens, opaque = read_content(item.get("content"))
+            if role == "assistant":
+                return [Piece("assistant", text, opaque_tokens=tokens)]
+            return [Piece("user" if role == "user" else "system", text, opaque_tokens=tokens, opaque_digest=opaque)]
+        # What the provider did during the model's turn goes with that turn; the rest is context.
+        of_turn = kind == "reasoning" or kind.endswith(("_call", "_output"))
+        return [Piece("assistant" if of_turn else "system", opaque_tokens=opaque_tokens(item), field="")]
+
+    def tools(self, tools: list[Json]) -> tuple[list[Offered], bool]:
+        offered, complete = [], True
+        for tool in tools:
+            if tool.get("type") in ("function", "custom") and as_text(tool.get("name")):
+                schema = tool.get("parameters")
+                offered.append(Offered(tool["name"], schema if isinstance(schema, dict) else None))
+            else:
+                complete = False
+        return offered, complete
+
+    def options(self, fields: Fields) -> Options:
+        choice = fields.value("tool_choice")
+        forced = None
+        if choice == "required" or as_object(choice).get("mode") == "required":
+            forced = "*"
+        elif isinstance(choice, dict) and choice.get("type") != "allowed_tools":
+            forced = as_text(choice.get("name") or choice.get("type")) or None
+        wanted = as_object(as_object(fields.value("text")).get("format"))
+        conversation = fields.value("conversation")
+        return Options(
+            output_limit=fields.count("max_output_tokens"),
+            least_output=_LEAST_OUTPUT,
+            forced_tool=forced,
+            tools_off=choice == "none",
+            format=as_text(wanted.get("name")) if wanted.get("type") not in (None, "text") else None,
+            previous=as_name(fields.value("previous_response_id")),
+            conversation=as_name(conversation) or as_name(as_object(conversation).get("id")),
+            stored=fields.value("store") is not False,
+            tier=as_name(fields.value("service_tier")),
+        )
+
+    def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
+        fields["max_output_tokens"] = dumps(max(limit, _LEAST_OUTPUT))
+
+    def question(self, model: str, prompt: str) -> Fields:
+        return Fields(super().question(model, prompt), store=b"false")
+
+    def output_items(self, body: Json) -> list[bytes]:
+        # The provider would look the ids up, and has never seen them.
+        return [
+            dumps({"role": "assistant", "content": item["content"][0]["text"]})
+            if item["type"] == "message"
+            else dumps({key: item[key] for key in ("type", "call_id", "name", "arguments")})
+            for item in body["output"]
+        ]
+
+    def error_event(self, error: ProxyError) -> bytes:
+        # The API's own event is flat, but the official client raises only on a nested `error`.
+        flat = {"type": "error", "code": error.code, "message": error.message, "param": None, "sequence_number": 0}
+        return sse.named_event({**flat, **self.error(error)})

@@ -1,0 +1,91 @@
+"""A whole reply of the Responses API."""
+
+import secrets
+import time
+
+from checkrein.wire.content import read_content
+from checkrein.wire.openai_usage import openai_bill
+from checkrein.wire.rawjson import Json, as_name, as_object, as_objects, as_text, dumps_text
+from checkrein.wire.views import Action, Reading, Written
+
+# Calls that the client runs, and the field that holds their arguments. The provider runs every other kind itself.
+CALLS = {
+    "function_call": "arguments",
+    "custom_tool_call": "input",
+    "local_shell_call": "action",
+    "shell_call": "action",
+    "computer_call": "action",
+    "apply_patch_call": "operation",
+}
+
+
+def action_of(item: Json) -> Action | None:
+    kind = as_text(item.get("type"))
+    if kind not in CALLS:
+        return None
+    arguments = item.get(CALLS[kind], "")
+    return Action(
+        as_text(item.get("call_id") or item.get("id")),
+        as_text(item.get("name")) or kind.removesuffix("_call"),
+        arguments if isinstance(arguments, str) else dumps_text(arguments),
+    )
+
+
+def _thoughts(item: Json) -> list[Json]:
+    return as_objects(item.get("content")) or as_objects(item.get("summary"))
+
+
+def read(body: Json) -> Reading:
+    output = as_objects(body.get("output"))
+    texts = [read_content(item.get("content"))[0] for item in output if item.get("type") == "message"]
+    # A hosted shell's call comes with its result, and leaves the client nothing to run.
+    answered = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")).endswith("_call_output")}
+    thoughts = [part for item in output if item.get("type") == "reasoning" for part in _thoughts(item)]
+    return Reading(
+        id=as_name(body.get("id")),
+        text="\n".join(texts),
+        actions=tuple(action for item in output if (action := action_of(item)) and action.id not in answered),
+        other_output="".join(as_text(part.get("text")) for part in thoughts),
+        cut=as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens",
+        bill=openai_bill(as_object(body.get("usage"))),
+        tier=as_name(body.get("service_tier")),
+        running=body.get("status") in ("queued", "in_progress"),
+    )
+
+
+def write(written: Written) -> Json:
+    output: list[Json] = []
+    if written.text:
+        output.append(message_item(f"msg_{secrets.token_hex(12)}", written.text))
+    if action := written.action:
+        call = {"call_id": f"call_{action.id}", "name": action.name, "arguments": action.arguments}
+        output.append({"id": f"fc_{action.id}", "type": "function_call", "status": "completed", **call})
+    return {
+        "id": f"resp_{secrets.token_hex(24)}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "status": "completed",
+        "model": written.model,
+        "output": output,
+        "error": None,
+        "incomplete_details": None,
+        "instructions": None,
+        "metadata": {},
+        "parallel_tool_calls": True,
+        "temperature": None,
+        "top_p": None,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": written.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": written.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": written.input_tokens + written.output_tokens,
+        },
+    }
+
+
+def message_item(item_id: str, text: str) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    return {"id": item_id, "type": "message", "role": "assistant", "status": "completed", "content": [part]}

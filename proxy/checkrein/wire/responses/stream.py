@@ -1,0 +1,164 @@
+"""A streamed reply of the Responses API."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from checkrein.wire import sse
+from checkrein.wire.api import Part, StreamReader
+from checkrein.wire.content import read_content
+from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text
+from checkrein.wire.responses.reply import action_of, message_item, read
+from checkrein.wire.views import Action, Reading
+
+_OPENING = ("response.created", "response.in_progress", "response.queued")
+_ENDING = ("response.completed", "response.incomplete")
+
+
+def events_of(body: Json, *, usage: bool) -> list[Json]:
+    begun = {**{key: body[key] for key in body if key != "usage"}, "status": "in_progress", "output": []}
+    events: list[Json] = [{"type": kind, "response": dict(begun)} for kind in _OPENING[:2]]
+    for index, item in enumerate(body["output"]):
+        events += _item_events(index, item)
+    events.append({"type": "response.completed", "response": body})
+    return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+
+
+def continuation(sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
+    first = Reader()
+    for event in sent:
+        first.take(event)
+    known = first.reading().id
+    standing, events = _close_messages(first, sent)
+    taken = [item.get("id") for item in standing]
+
+    def renamed(holder: Json, key: str) -> Json:
+        # Some servers give every reply's message the same id, and the official client refuses one twice.
+        return {**holder, key: f"{holder[key]}_{len(taken)}"} if key in holder and holder[key] in taken else holder
+
+    for event in fresh:
+        if event.get("type") in _OPENING:
+            continue
+        if isinstance(event.get("output_index"), int):
+            event["output_index"] += len(standing)
+        if item := as_object(event.get("item")):
+            event["item"] = renamed(item, "id")
+        if response := as_object(event.get("response")):
+            output = [*standing, *(renamed(item, "id") for item in as_objects(response.get("output")))]
+            event["response"] = {**response, "id": known or response.get("id"), "output": output}
+        events.append(renamed(event, "item_id"))
+    start = max((as_count(event.get("sequence_number")) or 0 for event in sent), default=0) + 1
+    return [{**event, "sequence_number": number} for number, event in enumerate(events, start)]
+
+
+def _close_messages(reader: "Reader", sent: Sequence[Json]) -> tuple[list[Json], list[Json]]:
+    """The messages that a client has got of a withdrawn reply, and the events that they still lack."""
+    ended = {(as_text(event.get("type")), as_count(event.get("output_index"))) for event in sent}
+    standing, events = [], []
+    for index, (item, text) in enumerate(reader.messages()):
+        if ("response.output_item.done", index) not in ended:
+            item = {**item, **message_item(as_text(item.get("id")), text)}
+            events += [event for event in _item_events(index, item)[-3:] if (event["type"], index) not in ended]
+        standing.append(item)
+    return standing, events
+
+
+def _item_events(index: int, item: Json) -> list[Json]:
+    at = {"item_id": item["id"], "output_index": index}
+    empty: Json
+    if item["type"] == "message":
+        part = item["content"][0]
+        at["content_index"] = 0
+        empty = {"content": []}
+        middle = [
+            {"type": "response.content_part.added", **at, "part": {**part, "text": ""}},
+            {"type": "response.output_text.delta", **at, "delta": part["text"], "logprobs": []},
+            {"type": "response.output_text.done", **at, "text": part["text"], "logprobs": []},
+            {"type": "response.content_part.done", **at, "part": part},
+        ]
+    else:
+        empty = {"arguments": ""}
+        whole = {"name": item["name"], "arguments": item["arguments"]}
+        middle = [
+            {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]},
+            {"type": "response.function_call_arguments.done", **at, **whole},
+        ]
+    return [
+        {"type": "response.output_item.added", "output_index": index, "item": item | empty | {"status": "in_progress"}},
+        *middle,
+        {"type": "response.output_item.done", "output_index": index, "item": item},
+    ]
+
+
+class _TextEvent(Struct):
+    type: Literal["response.output_text.delta"]
+    output_index: int
+    delta: str
+
+
+_texts_in = sse.plain_events(_TextEvent, "response.output_text.delta")
+
+
+class Reader(StreamReader):
+    def __init__(self) -> None:
+        self._response: Json = {}
+        self._items: dict[int | None, Json] = {}
+        self._deltas: dict[int | None, list[str]] = {}
+
+    def take_text(self, chunk: bytes) -> bool:
+        texts = _texts_in(chunk)
+        if not texts or any(text.output_index not in self._deltas for text in texts):
+            return False
+        for text in texts:
+            self._deltas[text.output_index].append(text.delta)
+        return True
+
+    def take(self, data: Json) -> Part:
+        kind = data.get("type")
+        index = as_count(data.get("output_index"))
+        if kind == "response.output_text.delta":
+            self._items.setdefault(index, {"type": "message"})
+            self._deltas.setdefault(index, []).append(as_text(data.get("delta")))
+            return Part.TEXT
+        if response := as_object(data.get("response")):
+            self._response = response
+            if kind in _OPENING:
+                return Part.OPENING
+            self.usage_is_final = bool(response.get("usage"))
+            self.finished = kind in _ENDING
+        if kind in ("error", "response.failed") or data.get("error"):
+            return Part.ERROR
+        if self.finished:
+            return Part.LAST
+        if item := as_object(data.get("item")):
+            self._items[index] = item
+        if index not in self._items:
+            return Part.FILLER
+        self._deltas.setdefault(index, []).append(as_text(data.get("delta")))
+        if self._items[index].get("type") != "message":
+            return Part.ACTION
+        if item.get("status") == "incomplete":
+            return Part.CLOSING
+        return Part.OPENING if as_text(kind).endswith(".added") else Part.TEXT
+
+    def messages(self) -> list[tuple[Json, str]]:
+        return [
+            (item, read_content(item.get("content"))[0] or "".join(self._deltas.get(index, ())))
+            for index, item in self._items.items()
+            if item.get("type") == "message"
+        ]
+
+    def reading(self) -> Reading:
+        reading = read(self._response)
+        reading.running = reading.running and self._response.get("background") is True
+        if not self._response.get("output"):
+            # The stream broke off, or its server doesn't repeat the output at the end.
+            reading.text = "\n".join(text for _, text in self.messages())
+            for index, item in self._items.items():
+                streamed = "".join(self._deltas.get(index, ()))
+                if action := action_of(item):
+                    reading.actions += (Action(action.id, action.name, action.arguments or streamed),)
+                elif item.get("type") != "message":
+                    reading.other_output += streamed
+        return reading
