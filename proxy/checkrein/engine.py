@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 from checkrein.bookkeeper import Bookkeeper
@@ -19,6 +20,8 @@ from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
 from checkrein.upstream.routing import Route
 from checkrein.view.viewer import Viewer
+
+_MOST_FAILURES = 5
 
 Changes = tuple[tuple[Installed, int], ...]
 """The policies that changed a message, each with the tokens that it saved."""
@@ -53,6 +56,8 @@ class Engine:
         self.rewrites: Cache[int, Rewritten] = Cache(16 << 20)
         self.editing = digest(Lineup(self.policies, Caller()).editing)[:8]
         self.in_flight = 0
+        self.failures: Counter[str] = Counter()
+        """The first few ways in which requests failed, for the receipt of `run`."""
         self.is_live = True
         """False in a replay, whose outcomes no policy should tell anyone about."""
         self.lineup = functools.lru_cache(1_024)(self._lineup)
@@ -61,6 +66,10 @@ class Engine:
     def _lineup(self, caller: Caller, asked_for: str) -> Lineup:
         models = (asked_for, self.settings.aliases.get(asked_for, asked_for))
         return Lineup([policy for policy in self.policies if policy.applies(models, caller)], caller)
+
+    def count_failure(self, words: str) -> None:
+        if words in self.failures or len(self.failures) < _MOST_FAILURES:
+            self.failures[words] += 1
 
     async def close(self) -> None:
         for installed in self.policies:

@@ -40,9 +40,18 @@ class Installed:
     def describe(self) -> str:
         """For people. Settings that a policy marks `repr=False`, such as a webhook's URL, are left out."""
         fields = type(self.policy).model_fields
-        given = {**self.entry.model_dump(exclude_unset=True, exclude={"use", "name"})}
-        shown = [f"{key}={value}" for key, value in given.items() if key not in fields or fields[key].repr]
+        given = self.entry.model_dump(exclude_unset=True, exclude={"use", "name"})
+        shown = [f"{key}={_as_written(value)}" for key, value in given.items() if key not in fields or fields[key].repr]
         return f"{self.name} ({', '.join(shown)})" if shown else self.name
+
+
+def _as_written(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_written, value))}]"
+    if isinstance(value, str) and value.isprintable():
+        return value
+    is_whole = isinstance(value, float) and value.is_integer()
+    return f"{value:.0f}" if is_whole else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _settings(policy: Policy) -> str:

@@ -1,30 +1,30 @@
-"""What an operator can read and do. The admin API and the command line both come here, and get JSON's values."""
+"""What an operator can read and do. The admin API and the command line both come here."""
 
+import asyncio
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec import to_builtins
 
 from checkrein.config.load import Configuration
-from checkrein.counting.prices import to_picos, to_usd
+from checkrein.counting.prices import to_picos
 from checkrein.errors import ProxyError, bad_request
 from checkrein.limits import Limit
 from checkrein.logs import log
+from checkrein.reports import Report, budget_identity, budget_report, by_unit, event_report, session_report
 from checkrein.sessions.ids import Caller
 from checkrein.store.base import FORMAT, Store, Transaction, decode
-from checkrein.store.journal import AnyEvent, CallEvent, ResumeEvent, StopEvent, UsageEvent, save_session
-from checkrein.store.ledger import Claim, Standing, open_account, save_account
-from checkrein.store.records import Account, Amount, Charge, Session, Stopped
-from checkrein.windows import format_time
-
-Report = dict[str, Any]
+from checkrein.store.journal import AnyEvent, CallEvent, ResumeEvent, StopEvent, save_session
+from checkrein.store.ledger import Claim, open_account, reap, save_account
+from checkrein.store.records import Account, Amount, Lease, Session, Stopped
 
 MOST_PER_PAGE = 1_000
 
 _MOST_SCANNED = 5_000
-_SHOWN_CONTENT = 20_000
+# A live proxy renews its leases every two seconds.
+_RENEWAL_SECONDS = 2.5
 _OPERATOR_STOP = Stopped("stopped_by_operator", "an operator stopped this session", "operator")
 
 
@@ -54,64 +54,6 @@ class Grant:
     @property
     def amount(self) -> Amount:
         return Amount(self.tokens, to_picos(self.usd), self.calls, round(self.duration))
-
-
-def _units(amount: Amount) -> dict[str, float]:
-    return {"tokens": amount.tokens, "usd": to_usd(amount.picos), "calls": amount.calls, "duration": amount.seconds}
-
-
-def _charge(charge: Charge) -> Report:
-    return {
-        "calls": charge.calls,
-        "tokens": {
-            "input": charge.all_input,
-            "output": charge.output,
-            "total": charge.tokens,
-            "cache_read": charge.cache_read,
-            "cache_write": charge.cache_write,
-        },
-        "usd": to_usd(charge.picos),
-    }
-
-
-def session_report(session: Session) -> Report:
-    stop, granted = session.stop, _units(session.granted)
-    return {
-        "id": session.id,
-        "state": "stopped" if stop else "active",
-        "stop_reason": stop and stop.reason,
-        **_charge(session.spent),
-        "estimated_calls": session.spent.estimated,
-        "unpriced_calls": session.spent.unpriced,
-        "stop": stop and {"policy": stop.policy, "reason": stop.reason, "detail": stop.detail, "figures": stop.figures},
-        "limits": {unit: amount + granted[unit] for unit, amount in session.limits.items()},
-        "reserved": {unit: amount for unit, amount in _units(session.held).items() if unit != "duration"},
-        "model": session.model,
-        "key": session.key,
-        "team": session.team,
-        "threads": session.threads,
-        "events": session.events,
-        "created": format_time(session.created),
-        "updated": format_time(session.updated),
-    }
-
-
-def _event_report(event: AnyEvent, contents: dict[str, bytes]) -> Report:
-    report: Report = {"type": event.__struct_config__.tag}
-    report |= {
-        name: to_builtins(getattr(event, name)) for name in ("number", "time", "thread", *event.__struct_fields__)
-    }
-    report["time"] = format_time(event.time)
-    if isinstance(event, UsageEvent):
-        del report["charge"]
-        report |= _charge(event.charge)
-        report |= {"estimated": event.charge.estimated > 0, "unpriced": event.charge.unpriced > 0}
-    elif isinstance(event, CallEvent):
-        del report["request"]
-        if event.request:
-            kept = (contents.get(name, b"") for name in event.request.items)
-            report["new_messages"] = [raw[:_SHOWN_CONTENT].decode(errors="ignore") for raw in kept]
-    return report
 
 
 def shared_claims(configuration: Configuration) -> list[Claim]:
@@ -164,7 +106,8 @@ class Operations:
     def _find(transaction: Transaction, name: str) -> Session:
         session = transaction.get(Session, name)
         if session is None:
-            raise ProxyError(404, "session_not_found", f'There is no session "{name}".')
+            hint = "" if ":" in name else " With `keys`, an id begins with its caller's name and a colon."
+            raise ProxyError(404, "session_not_found", f'There is no session "{name}".{hint}')
         return session
 
     async def session(self, name: str) -> Report:
@@ -182,7 +125,7 @@ class Operations:
             item for event in events if isinstance(event, CallEvent) and event.request for item in event.request.items
         ]
         contents = await self._store.contents(name, list(set(kept))) if kept else {}
-        reports = [_event_report(event, contents) for event in events[:limit]]
+        reports = [event_report(event, contents) for event in events[:limit]]
         return {"events": reports, "next": str(events[limit - 1].number) if len(events) > limit else None}
 
     async def export(self, name: str) -> Report:
@@ -219,13 +162,23 @@ class Operations:
             session.operator_stop = session.budget_stop = session.thread_stop = None
             session.resumes += 1
             session.granted.add(grant.amount)
-            granted = {unit: amount for unit, amount in _units(grant.amount).items() if amount}
+            granted = {unit: amount for unit, amount in by_unit(grant.amount).items() if amount}
             save_session(transaction, session, [ResumeEvent(granted)])
             return session
 
         session = await self._store.transact(work, durable=True)
         log(logging.INFO, "operator_resume", session=name)
         return session_report(session)
+
+    async def charge_lost_calls(self) -> None:
+        """What a running proxy does by itself, for a store whose proxies are all gone."""
+        for wait in (_RENEWAL_SECONDS, 0):
+            overdue = await self._store.ranked(Lease, (self._store.clock(), ""), _MOST_SCANNED)
+            if not overdue:
+                return
+            calls = [call for _, call, _ in overdue]
+            await self._store.transact(functools.partial(reap, calls=calls, grace=_RENEWAL_SECONDS), durable=True)
+            await asyncio.sleep(wait and wait + 0.1)
 
     async def _shared(self) -> Sequence[Claim]:
         if self._claims is not None:
@@ -245,19 +198,24 @@ class Operations:
 
     async def budgets(self) -> Report:
         claims = await self._shared()
-        return {"budgets": await self._store.transact(lambda transaction: [_budget(transaction, c) for c in claims])}
+        return {
+            "budgets": await self._store.transact(lambda transaction: [budget_report(transaction, c) for c in claims])
+        }
 
     async def grant(self, chosen: dict[str, str], grant: Grant) -> Report:
         """`chosen` narrows the shared budgets to one, by `policy`, `scope`, `subject` and `window`."""
+        shared = await self._shared()
         claims = [
             claim
-            for claim in await self._shared()
-            if grant.amount.of(claim.limit.unit) and chosen.items() <= _identity(claim).items()
+            for claim in shared
+            if grant.amount.of(claim.limit.unit) and chosen.items() <= budget_identity(claim).items()
         ]
         accounts = {(claim.limit.scope, claim.subject, claim.limit.window) for claim in claims}
         if not accounts:
+            known = sorted({f"{claim.subject} ({claim.limit.unit})" for claim in shared})
+            listed = ", ".join(known[:20]) + (", …" if len(known) > 20 else "") or "none"
             raise ProxyError(
-                404, "budget_not_found", "No shared budget in that unit fits. See `checkrein budgets list`."
+                404, "budget_not_found", f"No shared budget has that subject and unit. There are: {listed}."
             )
         if len(accounts) > 1:
             choices = "; ".join(sorted(" ".join(filter(None, account)) for account in accounts))
@@ -269,27 +227,8 @@ class Operations:
             key, account = open_account(transaction, *next(iter(accounts)))
             account.granted.add(grant.amount)
             save_account(transaction, key, account)
-            return [_budget(transaction, claim) for claim in claims]
+            return [budget_report(transaction, claim) for claim in claims]
 
         budgets = await self._store.transact(work, durable=True)
-        log(logging.INFO, "operator_grant", **_identity(claims[0]), **vars(grant))
+        log(logging.INFO, "operator_grant", **budget_identity(claims[0]), **vars(grant))
         return {"budgets": budgets}
-
-
-def _identity(claim: Claim) -> Report:
-    return {"policy": claim.policy, "scope": claim.limit.scope, "subject": claim.subject, "window": claim.limit.window}
-
-
-def _budget(transaction: Transaction, claim: Claim) -> Report:
-    limit = claim.limit
-    _, account = open_account(transaction, limit.scope, claim.subject, limit.window)
-    balance = Standing(claim, Session("", 0, 0, 0), account, transaction.now).balance
-    return {
-        **_identity(claim),
-        "unit": limit.unit,
-        "used": balance.used,
-        "limit": balance.limit,
-        "granted": _units(account.granted)[limit.unit],
-        "reserved": _units(account.held)[limit.unit],
-        "resets": account.ends and format_time(account.ends),
-    }

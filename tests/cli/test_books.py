@@ -1,12 +1,14 @@
 """`sessions`, `budgets`, `check` and `policies`."""
 
 import json
+import threading
+import time
 
 import pytest
 
 from tests.support.agent import Agent
 from tests.support.model import Turn
-from tests.support.proxy import ADMIN_TOKEN
+from tests.support.proxy import ADMIN_TOKEN, Proxy
 
 POLICIES = [
     {"use": "rewrite", "target": "task", "append": "Be brief."},
@@ -54,14 +56,15 @@ def test_show_tells_the_spend_the_edits_and_the_stop(night):
         "by budget, call_budget_exceeded: the call budget is used up (2 of 2 calls used)",
     ):
         assert line in told
-    assert run("sessions", "show", "nobody", status=1).stderr == 'There is no session "nobody".\n'
+    assert run("sessions", "show", "nobody", status=1).stderr.startswith('There is no session "nobody".')
 
 
 def test_stop_and_resume_reach_a_running_proxy(night):
     proxy, run = night
     run("sessions", "stop", "day")
     assert "operator" in Agent(proxy.base_url("day")).hear("More.").call().text
-    run("sessions", "resume", "night", "--calls", 1)
+    assert run("sessions", "resume", "night", "--calls", 1).stderr == ""
+    assert "no `usd` limit of its own" in run("sessions", "resume", "day", "--usd", 1).stderr
     assert Agent(proxy.base_url("night")).hear("More.").call().calls
 
 
@@ -71,13 +74,40 @@ def test_budgets_are_listed_and_granted(night):
     (budget,) = json.loads(run("budgets", "list", "--json").stdout)["budgets"]
     assert (budget["policy"], budget["used"], budget["limit"]) == ("monthly", pytest.approx(3 * 0.0035), 7.5)
     assert budget["resets"] in run("budgets", "list").stdout
-    assert "No shared budget" in run("budgets", "grant", "--tokens", 5, status=1).stderr
+    assert "There are: all (usd)." in run("budgets", "grant", "--tokens", 5, status=1).stderr
 
 
 def test_a_models_name_cannot_act_on_the_terminal(host, cli):
     proxy = host()
     Agent(proxy.base_url("s"), model="m\x1b[2J\nforged").hear("Hi.").call()
     assert r"m\x1b[2J\nforged" in cli("sessions", "show", "s", "--config", proxy.config, color=True).stdout
+
+
+def test_the_books_can_be_read_without_the_proxys_secrets(host, cli, tmp_path):
+    proxy = host(policies=POLICIES)
+    Agent(proxy.base_url("s")).hear("Hi.").call()
+    secret = {
+        "upstreams": [{"url": "http://127.0.0.1:1/v1", "api_key": "${UNSET_KEY}"}],
+        "keys": [{"name": "a", "key": "${UNSET_A}"}, {"name": "b", "key": "${file:absent}"}],
+        "admin": {"token": "${UNSET_TOKEN}"},
+    }
+    (tmp_path / "checkrein.yaml").write_text(json.dumps(proxy.settings | secret))
+    assert json.loads(cli("sessions", "show", "s", "--json").stdout)["calls"] == 1
+    assert "monthly" in cli("budgets", "list").stdout
+    assert "UNSET_KEY is not set" in cli("check", status=2).stderr
+
+
+def test_a_call_whose_proxy_died_is_charged_when_the_books_are_read(model, cli, tmp_path):
+    model.script = Turn("Hi.", gate=threading.Event())
+    with Proxy(tmp_path / "proxy", model.url, lease=0.5) as proxy:
+        request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi."}], "stream": True}
+        with proxy.http.stream("POST", proxy.base_url("s") + "/chat/completions", json=request):
+            proxy.kill()
+    model.script.gate.set()
+    time.sleep(0.6)
+    session = json.loads(cli("sessions", "show", "s", "--json", "--config", proxy.config).stdout)
+    assert (session["calls"], session["estimated_calls"], session["reserved"]["tokens"]) == (1, 1, 0)
+    assert session["events"][-1]["result"] == "lost"
 
 
 def test_a_missing_store_is_not_made(cli, tmp_path):

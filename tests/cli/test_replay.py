@@ -138,3 +138,25 @@ def test_an_export_without_content_says_what_to_set(host, cli, replay):
     Agent(proxy.base_url()).hear("Hi.").call()
     exported = cli("sessions", "export", "--config", proxy.config)
     assert "content: true" in exported.stderr and "content: true" in replay(exported.stdout, status=2)
+
+
+def test_a_stop_that_is_lifted_adds_no_cost(host, model, cli, replay):
+    model.script = lambda request: Turn(calls=[("search", {"page": request.number})])
+    proxy = host(policies=[{"use": "budget", "calls": 2}], journal={"content": True})
+    Agent(proxy.base_url("s")).hear("Find it.").run()
+    (played,) = replay(cli("sessions", "export", "--config", proxy.config).stdout, "--policies", "none")["runs"]
+    assert (played["calls_before"], played["calls_after"], played["stop_reason"]) == (2, 2, None)
+    assert played["cost_after"] == played["cost_before"]
+
+
+def test_a_history_at_the_provider_costs_what_it_would_if_it_were_sent(host, model, cli, replay):
+    model.script = Turn("A reply of some words.")
+    proxy = host(policies=[], journal={"content": True})
+    whole, chained = (Agent(proxy.base_url(name), "responses", system="Be kind.") for name in ("whole", "chained"))
+    previous = {}
+    for text in ("One question.", "Another, longer question.", "The last."):
+        whole.hear(text).call()
+        chained.history = []
+        previous = {"previous_response_id": chained.hear(text).call(**previous).id}
+    one, other = replay(cli("sessions", "export", "--config", proxy.config).stdout)["runs"]
+    assert (one["tokens_before"], one["cost_before"]) == (other["tokens_before"], other["cost_before"])

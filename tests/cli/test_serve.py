@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -104,6 +105,32 @@ def test_run_keeps_keys_from_the_command_and_passes_its_status(tmp_path, model):
     assert ran.returncode == 7 and model.calls[0].headers["Authorization"] == "Bearer sk-SECRET-1234"
     assert "SECRET" not in str(seen) and seen["OPENAI_API_KEY"]
     assert seen["OPENAI_BASE_URL"] == seen["OPENAI_API_BASE"] == seen["ANTHROPIC_BASE_URL"] + "/v1"
+
+
+@pytest.mark.parametrize(
+    ("path", "flags", "said"),
+    [("", [], "has its /v1"), ("/v1", ["--config", "keyed.yaml"], "one of its own `keys`")],
+)
+def test_run_says_why_requests_failed(tmp_path, model, path, flags, said):
+    upstream = {"url": model.url.removesuffix("/v1") + path, "api_key": "sk-provider"}
+    keyed = {"upstreams": [upstream], "keys": [{"name": "ci", "key": "caller"}]}
+    (tmp_path / "keyed.yaml").write_text(json.dumps(keyed))
+    ran = checkrein(
+        tmp_path, "run", *flags, "--", sys.executable, "-c", AGENT, 1, env={"OPENAI_BASE_URL": upstream["url"]}
+    )
+    assert "checkrein: 1 request failed." in ran.stderr and said in ran.stderr
+
+
+def test_a_call_that_the_command_left_in_flight_is_on_the_receipt(tmp_path, model):
+    model.script = Turn("One sheep, two sheep.", gate=threading.Event())
+    leaver = """
+import json, os, urllib.request
+body = json.dumps({"model": "gpt-4o", "stream": True, "messages": [{"role": "user", "content": "Count."}]}).encode()
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).readline()
+"""
+    ran = checkrein(tmp_path, "run", "--upstream", model.url, "--", sys.executable, "-c", leaver)
+    model.script.gate.set()
+    assert ran.returncode == 0 and "estimated for 1 call" in ran.stderr
 
 
 def test_run_says_when_there_is_no_such_command(tmp_path, model):

@@ -89,7 +89,33 @@ def test_flags_win_over_the_file(loaded):
         "http://127.0.0.1:1/v1",
     )
     assert described(configuration) == ["budget (tokens=900000, usd=2)"]
-    assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == ["final_answer", "budget (usd=1.0)"]
+    assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == ["final_answer", "budget (usd=1)"]
+
+
+def test_a_flag_that_takes_the_files_budgets_away_is_warned_of(loaded):
+    assert (
+        list(loaded(PLAIN).warnings) == list(loaded("policies: [loops]", policies="lean", budget_usd=1).warnings) == []
+    )
+    assert list(loaded(PLAIN, policies="lean", budget_usd=1).warnings) == ["budget_dropped"]
+    assert list(loaded(PLAIN, policies="lean").warnings) == ["budget_dropped", "no_budget"]
+
+
+def test_a_policy_named_after_its_list_changes_that_lists_own(loaded):
+    assert described(loaded("policies: [lean, {use: loops, stop_after: 8}, {use: tool_output, max_tokens: 2500}]")) == [
+        "tracebacks (cut_reads=true)",
+        "tool_output (max_tokens=2500, max_log_tokens=900, cut_reads=true, fold_repeats=true)",
+        "errors",
+        "loops (stop_after=8)",
+        "final_answer",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("own", "shown"),
+    [("shadow: true", "loops#2 (shadow=true)"), ("models: [a, b]", "loops#2 (models=[a, b])"), ("name: more", "more")],
+)
+def test_a_narrower_or_named_policy_runs_beside_its_lists_own(loaded, own, shown):
+    assert described(loaded(f"policies: [defaults, {{use: loops, {own}}}]"))[3:] == ["loops", "final_answer", shown]
 
 
 def test_a_relative_store_lies_beside_the_file(loaded, tmp_path):
@@ -116,7 +142,7 @@ def test_a_relative_store_lies_beside_the_file(loaded, tmp_path):
         ("policies: [{use: budget, usd: 1, window: 1d}]", "Add `scope"),
         ("policies: [{use: budget, usd: 1, scope: team}]", "Add `keys`"),
         (KEYED + "policies: [{use: budget, usd: 1, keys: [cii]}]", "applies to no caller"),
-        ("policies: [{use: lean, max_tokens: 5}]", "write them out"),
+        ("policies: [{use: lean, max_tokens: 5}]", "name it next"),
         ("policies: [{use: 'rules.py:Mine'}]", "Put it beside the configuration"),
         ("policies: [{use: 'json:JSONDecoder'}]", "must subclass checkrein.Policy"),
         ("policies: [{use: errors, name: a}, {use: loops, name: a}]", "its own name"),

@@ -271,3 +271,15 @@ def test_a_shared_budget_in_shadow_stops_nothing_through_a_real_one(host, model)
     shared = {"scope": "global", "window": "1mo", "calls": 1}
     url = host(policies=budget(**shared, models=["gpt-4o"]) + budget(**shared, shadow=True)).base_url()
     assert [Agent(url, model=name).hear("Hi.").call().text for name in ("gpt-4o-mini", "gpt-4o")] == ["Hello."] * 2
+
+
+def test_an_output_limit_that_the_proxy_adds_fits_the_models_context(host, model):
+    # gpt-4o reads 128,000 tokens, and the budget leaves about 12,000 for a reply to these 120,000.
+    Agent(host(policies=budget(tokens=132_000)).base_url(), tools={}).hear("word " * 120_000).call()
+    assert 2_048 <= model.calls[0].body["max_completion_tokens"] <= 8_000
+
+
+def test_a_stop_says_what_the_next_call_needs(host):
+    said = Agent(host(policies=budget(tokens=500)).base_url(), tools={}).hear("word" + " word" * 999).call()
+    # Its text, seven tokens of framing, and one of output.
+    assert said.text.endswith("(0 of 500 tokens used, and the next call needs 1,008)")

@@ -49,6 +49,14 @@ def test_other_routes_are_charged_and_then_refused_but_reads_pass(host, model):
     assert [listed.id for listed in client.models.list()] == ["scripted"]
 
 
+def test_codex_gets_its_own_status_on_another_route_too(host):
+    proxy = host(policies=[{"use": "budget", "calls": 0}])
+    reply = proxy.http.post(
+        f"{proxy.base_url('s')}/responses/compact", json={"model": "gpt-4o"}, headers={"originator": "codex_exec"}
+    )
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "call_budget_exceeded")
+
+
 def test_an_embedding_that_does_not_fit_is_refused(host, model):
     client = Agent(host(policies=[{"use": "budget", "tokens": 50}]).base_url("s")).client
     with pytest.raises(ERRORS, match="token budget exceeded"):

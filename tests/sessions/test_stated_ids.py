@@ -37,6 +37,12 @@ def test_any_printable_id_can_be_read_back(host):
     assert proxy.session(name)["calls"] == 1
 
 
+def test_an_empty_id_in_the_path_is_refused(host, model):
+    proxy = host()
+    reply = proxy.http.post(f"{proxy.url}/s//v1/chat/completions", json={"model": "gpt-4o", "messages": []})
+    assert (reply.status_code, reply.json()["error"]["code"], model.calls) == (400, "invalid_session_id", [])
+
+
 def test_require_id_refuses_inference(host, model):
     proxy = host(sessions={"require_id": True})
     with pytest.raises(ERRORS, match="needs a session id"):
@@ -98,3 +104,16 @@ def test_a_system_prompt_of_ours_is_there_once_on_every_turn(host, model, own):
     continued(agent, agent.hear("Hi.").call(), "More.")
     # The provider keeps a system message, but not `instructions`.
     assert [call.text.count("Be safe.") for call in model.calls] == [1, 0 if own else 1]
+
+
+def test_a_conversation_is_not_told_again_what_it_took_in_with_the_last_word(host, model):
+    model.script = lambda request: Turn("My best answer." if "[checkrein]" in request.text else "Thinking.")
+    proxy = host(policies=[{"use": "budget", "calls": 2}], stop={"reply": "wrap_up"})
+    agent, said = Agent(proxy.base_url("s"), "responses", conversation="conv_1"), []
+    for text in ("First.", "Second.", "Third."):
+        agent.history = []
+        said.append(agent.hear(text).call().text)
+        if text == "Second.":
+            proxy.admin("/sessions/s/resume", {"calls": 5})
+    assert said == ["Thinking.", "My best answer.", "Thinking."]
+    assert model.calls[-1].body["input"] == [{"role": "user", "content": "Third."}]

@@ -228,9 +228,8 @@ async def test_http_proxy_is_given_the_whole_url(environment):
     async with listening(serve) as address:
         environment.setenv("HTTP_PROXY", f"http://me:secret@{address}")
         assert await call("http://provider.test:8080/v1") == b"{}"
-    assert seen[0].startswith(
-        b"POST http://provider.test:8080/v1/chat/completions HTTP/1.1\r\nHost: provider.test:8080"
-    )
+    line, host, *_ = seen[0].split(b"\r\n")
+    assert (line, host) == (b"POST http://provider.test:8080/v1/chat/completions HTTP/1.1", b"Host: provider.test:8080")
     assert b"Proxy-Authorization: Basic bWU6c2VjcmV0" in seen[0]
 
 

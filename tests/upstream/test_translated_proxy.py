@@ -29,6 +29,7 @@ def proxy(provider, tmp_path_factory):
         tmp_path_factory.mktemp("translated"),
         env={"AWS_EC2_METADATA_DISABLED": "true"},
         upstreams=[{"name": name, "litellm": provider.arguments(name), "models": [f"{name}/*"]} for name in NAMES],
+        aliases={"fast": MODELS["bedrock"]},
         prices={"*": {"input": 1.0, "output": 4.0, "cache_read": 0.1, "cache_write": 1.25}},
         policies=[{"use": "defaults"}, {"use": "budget", "tokens": 1000}],
     ) as running:
@@ -93,3 +94,9 @@ async def test_a_client_that_leaves_ends_the_call_and_is_charged_its_input(proxy
     wait_until(lambda: proxy.session(session)["tokens"]["total"])
     tokens = proxy.session(session)["tokens"]
     assert min(tokens["input"], tokens["output"]) > 0
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+async def test_the_models_that_have_a_name_are_listed(proxy, api):
+    async with client_for(proxy, api, "listing") as client:
+        assert [model.id async for model in client.models.list()] == ["fast"]

@@ -11,12 +11,13 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 import click
 
-from checkrein.cli.options import Command, run_async, with_flags
-from checkrein.config.load import Flags, load
+from checkrein.cli.options import COUNT, Command, run_async, with_flags
+from checkrein.config.load import Flags, load, load_section
 from checkrein.config.state import token_file
 from checkrein.durations import parse_duration
 from checkrein.errors import ProxyError, SetupError
-from checkrein.operations import Filters, Grant, Operations, Report, shared_claims
+from checkrein.operations import Filters, Grant, Operations, shared_claims
+from checkrein.reports import Report
 from checkrein.store import open_store
 from checkrein.windows import format_time
 
@@ -83,7 +84,7 @@ async def all_events(access: Access, name: str) -> list[Report]:
 
 
 def _admin_token(flags: Flags) -> str:
-    token = os.environ.get("CHECKREIN_ADMIN_TOKEN") or load(flags, with_policies=False).settings.admin.token
+    token = os.environ.get("CHECKREIN_ADMIN_TOKEN") or load_section(flags, "admin").settings.admin.token
     try:
         return (token or token_file().read_text(encoding="utf-8-sig")).strip()
     except OSError:
@@ -98,12 +99,14 @@ async def _opened(flags: Flags, url: str | None, *, with_policies: bool) -> Asyn
         async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {_admin_token(flags)}"}) as client:
             yield Remote(client, url)
         return
-    configuration = load(flags, with_policies=with_policies)
+    configuration = load(flags, with_secrets=False) if with_policies else load_section(flags, "store")
     if configuration.store_url == "memory":
         raise SetupError("A memory store can be read only through its proxy. Give --url.")
     store = await open_store(configuration.store_url, create=False)
     try:
-        yield Operations(store, shared_claims(configuration) or None)
+        operations = Operations(store, shared_claims(configuration) or None)
+        await operations.charge_lost_calls()
+        yield operations
     finally:
         await store.close()
 
@@ -129,9 +132,9 @@ def with_access(*, with_policies: bool = False) -> Callable[[Callable[..., Corou
 
 def grant_options(command: Command) -> Command:
     for option in (
-        click.option("--calls", type=click.IntRange(0), default=0, help="Calls to add."),
+        click.option("--calls", type=COUNT, default=0, help="Calls to add."),
         click.option("--usd", type=_dollars, default="0", metavar="X", help="Dollars to add."),
-        click.option("--tokens", type=click.IntRange(0, 10**15), default=0, help="Tokens to add."),
+        click.option("--tokens", type=COUNT, default=0, help="Tokens to add."),
     ):
         command = option(command)
     return command

@@ -7,7 +7,8 @@ import click
 
 from checkrein.cli import story
 from checkrein.cli.access import Access, as_json, grant_options, with_access
-from checkrein.operations import Grant, Report
+from checkrein.operations import Grant
+from checkrein.reports import Report
 from checkrein.store.ledger import describe
 
 

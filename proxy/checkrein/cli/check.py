@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 import click
 
 from checkrein.cli.options import SERVE_FLAGS, with_flags
-from checkrein.cli.serve import NO_BUDGET
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.config.settings import UpstreamSettings
 from checkrein.counting.prices import to_usd
@@ -30,8 +29,8 @@ def command(flags: Flags, file: Path | None, model: str | None) -> None:
         click.echo(f"  {policy.describe()}")
     if not configuration.policies:
         click.echo("  none")
-    if not configuration.has_budget:
-        click.echo(NO_BUDGET)
+    for warning in configuration.warnings.values():
+        click.echo(warning)
     if model:
         _show_model(configuration, model)
 

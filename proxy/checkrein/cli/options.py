@@ -7,12 +7,24 @@ import os
 from collections.abc import Callable, Coroutine
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from checkrein.config.load import Flags
-from checkrein.store.base import T
+
+T = TypeVar("T")
+
+
+class _Count(click.IntRange):
+    name = "whole number"
+
+
+class _Dollars(click.FloatRange):
+    name = "number"
+
+
+COUNT = _Count(0, 10**15)
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "config": {
@@ -21,11 +33,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "Default: ./checkrein.yaml, if it exists.",
     },
     "listen": {"metavar": "HOST:PORT", "help": "Where to listen."},
-    "upstream": {"metavar": "URL", "help": "The provider's base URL, for every API and model."},
-    "budget_tokens": {"type": click.IntRange(0), "metavar": "N", "help": "Limit each session's tokens."},
-    "budget_usd": {"type": click.FloatRange(0), "metavar": "X", "help": "Limit each session's cost."},
+    "upstream": {"metavar": "URL", "help": "The provider's base URL, with its /v1, for every API and model."},
+    "budget_tokens": {"type": COUNT, "metavar": "N", "help": "Limit each session's tokens."},
+    "budget_usd": {"type": _Dollars(0), "metavar": "X", "help": "Limit each session's cost."},
     "store": {"metavar": "URL", "help": "sqlite:///path, redis://host or memory."},
-    "policies": {"metavar": "NAMES", "help": "defaults, lean, none, or policies with commas between."},
+    "policies": {
+        "metavar": "NAMES",
+        "help": "Replaces the file's list: defaults, lean, none, or names with commas.",
+    },
     "log_format": {"type": click.Choice(["text", "json"]), "help": "How to write the log."},
 }
 SERVE_FLAGS = tuple(_OPTIONS)

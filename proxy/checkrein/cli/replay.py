@@ -30,7 +30,7 @@ def command(flags: Flags, files: tuple[str, ...], as_json: bool) -> None:
 
     FILE holds the output of `sessions export`, or JSON Lines of {"id", "model", "messages"}. `-` is standard input.
     """
-    configuration = load(flags)
+    configuration = load(flags, with_secrets=False)
     set_up_logging("text", "error")
     run_async(_replay(configuration, files, as_json))
 

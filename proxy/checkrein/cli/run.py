@@ -16,7 +16,7 @@ from checkrein.cli import story
 from checkrein.cli.access import all_events
 from checkrein.cli.child import child_environment, connected_command, inherited_upstreams
 from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
-from checkrein.cli.serve import NO_BUDGET, on_signal, raise_file_limit
+from checkrein.cli.serve import on_signal, raise_file_limit
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.errors import ProxyError
 from checkrein.logs import printable, set_up_logging
@@ -45,8 +45,8 @@ def command(flags: Flags, words: tuple[str, ...]) -> None:
     configuration = _private(load(flags, upstreams=inherited_upstreams(os.environ)))
     level = configuration.settings.log.level
     set_up_logging(configuration.settings.log.format, "warning" if level == "info" else level)
-    if not configuration.has_budget:
-        click.echo(f"checkrein: {NO_BUDGET}", err=True)
+    for warning in configuration.warnings.values():
+        click.echo(f"checkrein: {warning}", err=True)
     raise_file_limit()
     sys.exit(run_async(_run(configuration, words)))
 
@@ -118,6 +118,8 @@ async def _print_receipt(service: Service) -> bool:
         )
         ended = await service.keeper.transact(functools.partial(_first_thread_stopped, name, session["threads"]))
         stopped, told = stopped or ended or session["state"] == "stopped", True
+    for failure, count in service.engine.failures.items():
+        click.echo(printable(f"checkrein: {story.counted(count, 'request')} failed. {failure}"), err=True)
     if not told:
         refused = "WARNING: checkrein refused every request, so no call reached a model."
         click.secho(refused if service.requests else _NO_CALLS, err=True, fg="yellow", bold=True)

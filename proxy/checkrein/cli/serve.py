@@ -17,8 +17,6 @@ from checkrein.errors import SetupError
 from checkrein.logs import log, set_up_logging
 from checkrein.server.service import Service
 
-NO_BUDGET = "No budget is set, so a run can spend without limit. Add --budget-usd or --budget-tokens."
-
 # A request frees nearly all that it allocates, so frequent collections would find nothing.
 _GC_ALLOCATIONS = 20_000
 # A small call takes the interpreter back from a large one's thread dozens of times, and waits this long for each.
@@ -97,8 +95,8 @@ def _greet(service: Service) -> None:
             f"  Watch it at {service.admin_url}/ui, with {token}",
         ]
         click.echo("\n".join(lines))
-    if not configuration.has_budget:
-        log(logging.WARNING, "no_budget", advice=NO_BUDGET)
+    for event, advice in configuration.warnings.items():
+        log(logging.WARNING, event, advice=advice)
 
 
 async def _reload(service: Service, flags: Flags) -> None:

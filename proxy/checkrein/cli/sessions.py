@@ -8,10 +8,11 @@ import click
 
 from checkrein.cli import story
 from checkrein.cli.access import Access, all_events, as_json, duration_option, grant_options, with_access
-from checkrein.cli.options import Command
+from checkrein.cli.options import COUNT, Command
 from checkrein.durations import parse_moment
 from checkrein.logs import printable
-from checkrein.operations import Filters, Grant, Report
+from checkrein.operations import Filters, Grant
+from checkrein.reports import Report
 
 _SHOWN = 50
 
@@ -46,7 +47,7 @@ async def _listing(access: Access, filters: Filters, limit: int = 0) -> AsyncIte
 
 @command.command("list")
 @_filter_options
-@click.option("--limit", type=click.IntRange(0), help=f"How many; 0 is all. Default: {_SHOWN}, or all with --json.")
+@click.option("--limit", type=COUNT, help=f"How many; 0 is all. Default: {_SHOWN}, or all with --json.")
 @as_json
 @with_access()
 async def list_sessions(access: Access, limit: int | None, as_json: bool, **filters: Any) -> None:
@@ -110,6 +111,10 @@ async def resume(access: Access, session: str, as_json: bool, **amounts: Any) ->
     """Lift a session's stop, and add to its limits."""
     report = await access.resume(session, Grant(**amounts))
     click.echo(json.dumps(report) if as_json else printable(f"{session} may go on, as far as its budgets allow."))
+    for unit in (unit for unit, amount in amounts.items() if amount and unit not in report["limits"]):
+        click.echo(
+            f"It has no `{unit}` limit of its own. To raise a shared one, use `checkrein budgets grant`.", err=True
+        )
 
 
 @command.command()

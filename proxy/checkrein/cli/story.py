@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from checkrein.logs import printable
-from checkrein.operations import Report
+from checkrein.reports import Report
 from checkrein.store.ledger import describe
 
 _ACTIONS = {

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -12,7 +11,6 @@ import yaml
 
 from checkrein.errors import SetupError
 
-_REFERENCE = re.compile(r"\$\$\{|\$\{(?:file:(?P<file>[^}]+)|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?)\}")
 # PyYAML refuses a tab even at the end of a line.
 _TRAILING_TAB = re.compile(r"(?m)(?<![ \t])(?= *\t)[ \t]++(?=\r?$)")
 _MOST_VALUES = 200_000
@@ -58,8 +56,7 @@ def encoding_of(opening: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_document(path: Path) -> tuple[dict[str, Any], set[str]]:
-    """Returns the values, and the names of the variables that went into them."""
+def read_document(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         text = raw.decode(encoding_of(raw))
@@ -82,8 +79,7 @@ def read_document(path: Path) -> tuple[dict[str, Any], set[str]]:
         raise SetupError(f"{path}: not YAML: {str(error).splitlines()[0]}. Mend the file.") from None
     if not isinstance(document, dict | None):
         raise SetupError(f"{path}: the top level must be a map of settings, such as `listen: 127.0.0.1:4141`.")
-    expander = _Expander(path)
-    return expander.expand(document or {}, ""), expander.variables
+    return document or {}
 
 
 def _parse(text: str) -> Any:
@@ -120,35 +116,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(values) < len(pairs):
         raise ValueError(f'"{next(key for key, value in pairs if values[key] is not value)}" is given twice')
     return values
-
-
-class _Expander:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.variables: set[str] = set()
-
-    def expand(self, value: Any, place: str) -> Any:
-        if isinstance(value, dict):
-            return {key: self.expand(member, f"{place}.{key}".lstrip(".")) for key, member in value.items()}
-        if isinstance(value, list):
-            return [self.expand(member, f"{place}[{index}]") for index, member in enumerate(value)]
-        if isinstance(value, str):
-            return _REFERENCE.sub(lambda found: self._look_up(found, place), value)
-        return value
-
-    def _look_up(self, found: re.Match[str], place: str) -> str:
-        if found["file"]:
-            try:
-                return (self._path.parent / found["file"]).read_text(encoding="utf-8-sig").strip()
-            except (OSError, UnicodeDecodeError) as error:
-                cause = error.strerror if isinstance(error, OSError) else "not text"
-                raise SetupError(f"{self._path}: {place}: can't read {found['file']}: {cause}.") from None
-        if not found["name"]:
-            return "${"
-        self.variables.add(found["name"])
-        value = os.environ.get(found["name"])
-        if not value and found["default"] is not None:
-            return found["default"]
-        if value is None:
-            raise SetupError(f"{self._path}: {place}: the variable {found['name']} is not set. Export it first.")
-        return value

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from checkrein.config.complaints import complaint
 from checkrein.config.document import read_document
 from checkrein.config.plugins import build_policies
+from checkrein.config.references import expand
 from checkrein.config.settings import PolicyEntry, Settings
 from checkrein.config.state import state_folder
 from checkrein.errors import SetupError
@@ -18,6 +19,9 @@ from checkrein.sessions.ids import Caller
 from checkrein.store import sqlite_path
 
 DEFAULT_FILE = Path("checkrein.yaml")
+
+_NO_BUDGET = "No budget is set, so a run can spend without limit. Add --budget-usd or --budget-tokens."
+_BUDGET_DROPPED = "--policies replaces the file's whole list, so the budgets in the file are not in force."
 
 
 @dataclass(frozen=True)
@@ -40,37 +44,63 @@ class Configuration:
     settings: Settings
     policies: Sequence[Installed]
     file: Path | None = None
-    variables: frozenset[str] = frozenset()
-    """The environment variables that the file reads."""
+    drops_budgets: bool = False
+    """Whether `--policies` has taken the place of a list with a budget in it."""
 
     @property
     def store_url(self) -> str:
         return self.settings.store or f"sqlite:{state_folder() / 'state.db'}"
 
     @property
-    def has_budget(self) -> bool:
-        return any(policy.limits and not policy.shadow for policy in self.policies)
+    def warnings(self) -> dict[str, str]:
+        """By the name of their event in the log."""
+        found = {"budget_dropped": _BUDGET_DROPPED} if self.drops_budgets else {}
+        has_budget = any(policy.limits and not policy.shadow for policy in self.policies)
+        return found if has_budget else {**found, "no_budget": _NO_BUDGET}
 
 
-def load(flags: Flags, *, with_policies: bool = True, upstreams: object = None) -> Configuration:
-    """`upstreams` are for where neither the file nor a flag gives any."""
+def _read(flags: Flags) -> tuple[Path | None, dict[str, Any]]:
     file = flags.config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    document, variables = read_document(file) if file else ({}, set())
-    folder = file.parent if file else Path()
-    if isinstance(store := document.get("store"), str) and (path := sqlite_path(store)) and path.name:
-        document["store"] = f"sqlite:{(folder / path).absolute()}"
-    flagged = _apply(flags, document)
+    return file, read_document(file) if file else {}
+
+
+def _settings(
+    flags: Flags, file: Path | None, document: dict[str, Any], *, with_secrets: bool = True, upstreams: object = None
+) -> Settings:
+    flagged = _flagged(flags)
     if upstreams and "upstreams" not in document:
-        document["upstreams"], flagged["upstreams"] = upstreams, "OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
+        flagged.setdefault("upstreams", ("OPENAI_BASE_URL or ANTHROPIC_BASE_URL", upstreams))
+    document = {key: value for key, value in document.items() if key not in flagged}
+    if file:
+        document = expand(document, file, with_secrets=with_secrets)
+        if isinstance(store := document.get("store"), str) and (path := sqlite_path(store)) and path.name:
+            document["store"] = f"sqlite:{(file.parent / path).absolute()}"
+    document |= {key: value for key, (_, value) in flagged.items()}
+    for section, key, value in [("log", "format", flags.log_format), ("admin", "token", flags.admin_token)]:
+        if value and isinstance(document.get(section), dict | None):
+            document[section] = {**(document.get(section) or {}), key: value}
     try:
-        settings = Settings.model_validate(document)
+        return Settings.model_validate(document)
     except ValidationError as error:
         said = complaint(error, Settings)
-        flag = next((flag for key, flag in flagged.items() if said.startswith(key)), None)
-        raise SetupError(f"{flag or file or 'configuration'}: {said}") from None
-    if not with_policies:
-        return Configuration(settings, (), file)
+        for key, (flag, _) in flagged.items():
+            if said.startswith(key):
+                raise SetupError(f"{flag}: {said.partition(': ')[2]}") from None
+        raise SetupError(f"{file or 'configuration'}: {said}") from None
 
+
+def load_section(flags: Flags, key: str) -> Configuration:
+    """Only this key of the file, so that the variables of the others needn't be set."""
+    file, document = _read(flags)
+    # Unknown keys stay, to be refused: a misspelt `store` must not lead to the default one.
+    wanted = {name: value for name, value in document.items() if name == key or name not in Settings.model_fields}
+    return Configuration(_settings(flags, file, wanted), (), file)
+
+
+def load(flags: Flags, *, with_secrets: bool = True, upstreams: object = None) -> Configuration:
+    """`upstreams` are for where neither the file nor a flag gives any. Without secrets, it can't be served."""
+    file, document = _read(flags)
+    settings = _settings(flags, file, document, with_secrets=with_secrets, upstreams=upstreams)
     source = "--policies" if flags.policies is not None else f"{file}: policies" if file else "policies"
     entries = [(f"{source}[{index}]", entry) for index, entry in enumerate(settings.policies)]
     limits = {"tokens": flags.budget_tokens, "usd": flags.budget_usd}
@@ -80,13 +110,15 @@ def load(flags: Flags, *, with_policies: bool = True, upstreams: object = None) 
                 entries[index] = place, PolicyEntry.model_validate({**entry.model_dump(exclude_unset=True), **given})
         if not any(_is_plain_budget(entry) for _, entry in entries):
             entries.append((f"--budget-{next(iter(given))}", PolicyEntry.model_validate({"use": "budget", **given})))
-    policies = build_policies(entries, folder)
+    policies = build_policies(entries, file.parent if file else Path())
     _check_callers(settings, policies, file)
-    return Configuration(settings, policies, file, frozenset(variables))
+    replaced = document.get("policies") if flags.policies and isinstance(document.get("policies"), list) else None
+    drops = any(isinstance(entry, dict) and entry.get("use") == "budget" for entry in replaced or ())
+    return Configuration(settings, policies, file, drops)
 
 
-def _apply(flags: Flags, document: dict[str, Any]) -> dict[str, str]:
-    """Returns the flag that set each key."""
+def _flagged(flags: Flags) -> dict[str, tuple[str, object]]:
+    """The keys that flags set, each with its flag and its value."""
     names = flags.policies and [
         name.strip() for name in flags.policies.split(",") if name.strip() not in ("none", "[]")
     ]
@@ -96,18 +128,16 @@ def _apply(flags: Flags, document: dict[str, Any]) -> dict[str, str]:
         "upstreams": ("--upstream", flags.upstream and [{"name": "--upstream", "url": flags.upstream}]),
         "policies": ("--policies", names),
     }
-    given = {key: pair for key, pair in values.items() if pair[1] not in (None, "")}
-    document.update({key: value for key, (_, value) in given.items()})
-    for section, key, value in [("log", "format", flags.log_format), ("admin", "token", flags.admin_token)]:
-        if value and isinstance(document.get(section), dict | None):
-            document[section] = {**(document.get(section) or {}), key: value}
-    return {key: flag for key, (flag, _) in given.items()}
+    return {key: pair for key, pair in values.items() if pair[1] not in (None, "")}
 
 
 def _is_plain_budget(entry: PolicyEntry) -> bool:
     """A budget flag sets its limit in the file's budget for every session, if there is one, so it can raise it too."""
-    narrowed = entry.models or entry.keys or entry.teams or entry.shadow
-    return entry.use == "budget" and not narrowed and (entry.model_extra or {}).get("scope", "session") == "session"
+    return (
+        entry.use == "budget"
+        and not entry.is_narrowed
+        and (entry.model_extra or {}).get("scope", "session") == "session"
+    )
 
 
 def _check_callers(settings: Settings, policies: Sequence[Installed], file: Path | None) -> None:

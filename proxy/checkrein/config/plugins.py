@@ -4,7 +4,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from importlib.resources import files
 from pathlib import Path
@@ -36,24 +36,39 @@ def ready_made_lists() -> dict[str, list[PolicyEntry]]:
 def build_policies(entries: Sequence[tuple[str, PolicyEntry]], folder: Path) -> list[Installed]:
     """Each entry comes with the words for its place, for messages."""
     built: list[Installed] = []
-    for place, entry in entries:
+    for place, entry in _unfolded(entries):
         try:
-            for member in _members(entry):
-                built.append(_build(member, folder, {policy.name for policy in built}))
+            built.append(_build(entry, folder, {policy.name for policy in built}))
         except SetupError as error:
-            raise SetupError(f"{place} ({entry.use}): {error}") from None
+            raise SetupError(f"{place}: {error}") from None
     return built
 
 
-def _members(entry: PolicyEntry) -> Iterator[PolicyEntry]:
-    members = ready_made_lists().get(entry.use)
-    if members is None:
-        yield entry
-        return
+def _unfolded(entries: Sequence[tuple[str, PolicyEntry]]) -> list[tuple[str, PolicyEntry]]:
+    """Puts a list's members in its place. A later entry that names one, and nothing narrower, changes its settings."""
+    unfolded: list[tuple[str, PolicyEntry]] = []
+    changeable: dict[str, int] = {}
+    for place, entry in entries:
+        place = f"{place} ({entry.use})"
+        if entry.use in ready_made_lists():
+            for member in _members(place, entry):
+                if not member.is_narrowed:
+                    changeable[member.use] = len(unfolded)
+                unfolded.append((place, member))
+        elif entry.use in changeable and not (entry.name or entry.is_narrowed):
+            at = changeable.pop(entry.use)
+            settings = unfolded[at][1].model_dump(exclude_unset=True) | entry.model_dump(exclude_unset=True)
+            unfolded[at] = place, PolicyEntry.model_validate(settings)
+        else:
+            unfolded.append((place, entry))
+    return unfolded
+
+
+def _members(place: str, entry: PolicyEntry) -> list[PolicyEntry]:
     if extra := next(iter(entry.model_extra or ()), "name" if entry.name else None):
-        raise SetupError(f'a list has no setting "{extra}". To change one of its policies, write them out.')
+        raise SetupError(f'{place}: a list has no setting "{extra}". To change one of its policies, name it next.')
     shared = {name: getattr(entry, name) for name in entry.model_fields_set - {"use"}}
-    yield from (member.model_copy(update=shared) for member in members)
+    return [member.model_copy(update=shared) for member in ready_made_lists()[entry.use]]
 
 
 def _build(entry: PolicyEntry, folder: Path, taken: set[str]) -> Installed:

@@ -204,6 +204,11 @@ class PolicyEntry(Section):
     on_error: Literal["fail", "skip"] = "fail"
     """If it crashes: answer 500 and name it, or log, count and go on."""
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether there are calls that it doesn't act on."""
+        return bool(self.models or self.keys or self.teams or self.shadow)
+
 
 def _entries(value: object) -> object:
     if value is None:

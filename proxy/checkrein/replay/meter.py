@@ -5,6 +5,7 @@ from collections import deque
 from checkrein.cache import Cache
 from checkrein.counting.tokens import count_tokens
 from checkrein.wire.request import Request
+from checkrein.wire.views import Piece, Reading
 
 CACHE_READ = 0.1
 CACHE_WRITE = 1.25
@@ -12,14 +13,14 @@ CACHE_WRITE = 1.25
 _sizes: Cache[int, int] = Cache(4 << 20)
 
 
+def size_of(said: Piece | Reading) -> int:
+    return count_tokens(said.text) + sum(count_tokens(action.arguments) for action in said.actions)
+
+
 def _size(request: Request, item: bytes) -> int:
     size = _sizes.get(hash(item))
     if size is None:
-        size = sum(
-            count_tokens(piece.text) + sum(count_tokens(action.arguments) for action in piece.actions)
-            for piece in request.pieces(item)
-        )
-        _sizes.put(hash(item), size, 0)
+        _sizes.put(hash(item), size := sum(map(size_of, request.pieces(item))), 0)
     return size
 
 
@@ -32,15 +33,24 @@ class Meter:
         self.cost = 0.0
         """In tokens at the plain price of input."""
         self._before: deque[list[int]] = deque(maxlen=threads)
+        self._at_provider: dict[str, tuple[int, int]] = {}
+        """By the id that continues it: the size of a history, and of the reply that ends it."""
 
-    def add(self, request: Request) -> None:
-        marks = list(map(hash, request.items))
-        shared = max((_common(marks, before) for before in self._before), default=0)
+    def add(self, request: Request, reply: Reading) -> None:
+        options, marks = request.options, list(map(hash, request.items))
         sizes = [_size(request, item) for item in request.items]
+        shared = max((_common(marks, before) for before in self._before), default=0)
+        if continued := options.previous or options.conversation:
+            shared = min(shared, request.has_system_field)
+        history, last_reply = self._at_provider.get(continued, (0, 0))
+        read, written = history + sum(sizes[:shared]), last_reply + sum(sizes[shared:])
         self.calls += 1
-        self.tokens += sum(sizes)
-        self.cost += CACHE_READ * sum(sizes[:shared]) + CACHE_WRITE * sum(sizes[shared:])
+        self.tokens += read + written
+        self.cost += CACHE_READ * read + CACHE_WRITE * written
         self._before.append(marks)
+        if name := options.conversation or (options.stored and reply.id):
+            # The instructions come again with every request.
+            self._at_provider[name] = read + written - sum(sizes[: request.has_system_field]), size_of(reply)
 
 
 def _common(ours: list[int], theirs: list[int]) -> int:

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from checkrein.config.load import Configuration
 from checkrein.counting.prices import to_usd
-from checkrein.counting.tokens import count_tokens
 from checkrein.offline import Offline
 from checkrein.operations import Grant, Operations
-from checkrein.replay.meter import Meter
+from checkrein.replay.meter import Meter, size_of
 from checkrein.replay.recordings import Answered, BadRecording, Exchange, Recording
 from checkrein.stages.passage import Passage
 from checkrein.store.journal import ResumeEvent, StopEvent
@@ -75,11 +74,10 @@ class _RecordedModel:
         request = (
             recorded if recorded and recorded.body is outgoing.body else Request(APIS[outgoing.api], outgoing.body)
         )
-        if answered or not outgoing.purpose:
-            self.meter.add(request)
         if answered is None:
             # Nobody asked the model this. A refusal leaves a withdrawn reply standing, and lets a mask stand in.
             return Recorded(Reading(), 400)
+        self.meter.add(request, answered.reading)
         self.answers.remove(answered)
         return Recorded(_fitted(answered, outgoing, request.options.output_limit), answered.status)
 
@@ -93,8 +91,7 @@ def _fitted(answered: Answered, outgoing: Outgoing, limit: int | None) -> Readin
     scale = outgoing.counted_input / answered.counted_input if answered.counted_input else 1
     kinds = ("input", "cache_read", "cache_write")
     bill = [replace(part, **{kind: round(getattr(part, kind) * scale) for kind in kinds}) for part in reading.bill]
-    written = count_tokens(reading.text) + sum(count_tokens(action.arguments) for action in reading.actions)
-    cut = limit is not None and (bill[0].output if len(bill) == 1 else written) > limit
+    cut = limit is not None and (bill[0].output if len(bill) == 1 else size_of(reading)) > limit
     if cut and limit and len(bill) == 1:
         bill = [replace(bill[0], output=limit)]
     return replace(reading, bill=tuple(bill), cut=reading.cut or cut)
@@ -120,10 +117,10 @@ class Player:
         for happening in recording.happenings:
             if isinstance(happening, Exchange):
                 number += 1
-                tokens, was_answered = before.tokens, any(not answer.purpose for answer in happening.answers)
-                if was_answered:
+                tokens = before.tokens
+                if answer := next((answer for answer in happening.answers if not answer.purpose), None):
                     self._model.recorded = Request(happening.api, happening.body)
-                    before.add(self._model.recorded)
+                    before.add(self._model.recorded, answer.reading)
                 calls = after.calls
                 if not over:
                     begun = True

@@ -15,7 +15,8 @@ from checkrein.durations import parse_duration, parse_moment
 from checkrein.engine import Engine
 from checkrein.errors import ProxyError, StoreError, bad_request
 from checkrein.logs import log
-from checkrein.operations import MOST_PER_PAGE, Filters, Grant, Operations, Report
+from checkrein.operations import MOST_PER_PAGE, Filters, Grant, Operations
+from checkrein.reports import Report
 from checkrein.server.bodies import read_body
 from checkrein.store.base import encode
 

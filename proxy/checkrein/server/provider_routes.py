@@ -35,7 +35,7 @@ class Target:
     """A path, taken apart. Every spelling that a provider might take for a model call is taken for one here."""
 
     def __init__(self, raw_path: str) -> None:
-        parts = [part for part in raw_path.split("/") if part]
+        parts = raw_path.lstrip("/").split("/")
         self.prefix: str | None = None
         if len(parts) >= 2 and parts[0] == "s":
             self.prefix, parts = unquote(parts[1], errors="surrogateescape"), parts[2:]
@@ -68,7 +68,7 @@ class ProviderRoutes:
             key = value[7:].strip() if value[:7].lower() == "bearer " else value
             if key and (caller := self._callers.get(_fingerprint(key))):
                 return caller
-        raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own keys as the API key.")
+        raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own `keys` as the API key.")
 
     async def serve(self, request: web.BaseRequest, *, draining: bool) -> web.StreamResponse:
         engine, path = self.engine, request.rel_url.raw_path

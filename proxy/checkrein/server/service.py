@@ -35,6 +35,7 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 class Service:
     # Set by `start`.
     keeper: Bookkeeper
+    engine: Engine
     operations: Operations
     url: str
     admin_url: str
@@ -79,7 +80,7 @@ class Service:
         secrets = {token, *(key.key for key in settings.keys)}
         # In a thread, since importing LiteLLM on a reload would hold up every call for seconds.
         routes = await asyncio.to_thread(connect, settings, secrets)
-        engine = Engine(configuration, routes, self.keeper, self.metrics, self._estimator)
+        engine = self.engine = Engine(configuration, routes, self.keeper, self.metrics, self._estimator)
         self.configuration, self.keeper.lease = configuration, settings.lease
         self.operations = Operations(self.keeper.store, shared_claims(configuration))
         self._providers = ProviderRoutes(engine)
@@ -138,7 +139,7 @@ class Service:
         }
         if changed := [name for name, same in fixed.items() if not same]:
             raise SetupError(f"A reload can't change {changed[0]}. Restart the proxy for that.")
-        retired = self._providers.engine
+        retired = self.engine
         await self._install(configuration)
         self.keeper.in_background(_close_when_idle(retired))
 
@@ -152,7 +153,7 @@ class Service:
         for runner in self._runners:
             await runner.cleanup()
         await self.keeper.close()
-        await self._providers.engine.close()
+        await self.engine.close()
         if log_totals:
             await self._log_totals()
 

@@ -45,6 +45,8 @@ def check_id(session: str) -> str:
 def stated_id(
     caller: Caller, fixed: str | None, prefix: str | None, headers: Mapping[str, str], table: ClientTable
 ) -> Stated | None:
+    if prefix == "" and not fixed:
+        raise bad_request("The session id in /s/<id>/ is empty. Is its variable set?", "invalid_session_id")
     if session := fixed or prefix or headers.get(HEADER):
         return Stated(caller.own(check_id(session)))
     own = next((headers[name] for name in table.session_headers if headers.get(name)), None)

@@ -99,6 +99,7 @@ async def _report(passage: Passage, error: Exception, settling: list[asyncio.Tas
     elif error.status in (502, 504):
         log(logging.WARNING, error.code, session=passage.session, cause=error.message)
     passage.result = "refused" if error.status < 500 else "failed"
+    passage.engine.count_failure(error.message)
     if settling and not isinstance(error, StoreError):
         await asyncio.wait(settling, timeout=SETTLE_PATIENCE)
     if not passage.downstream.ended:

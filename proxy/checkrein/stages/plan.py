@@ -27,6 +27,10 @@ _QUOTED = 2_000
 
 def check_price(model: str, facts: ModelFacts, claims: Sequence[Claim]) -> None:
     if facts.price is None and (claim := next((c for c in claims if c.limit.unit == "usd" and not c.shadow), None)):
+        if not model:
+            raise bad_request(
+                f"The policy {claim.policy} limits cost, so a request must name its `model`.", "model_has_no_price"
+            )
         raise bad_request(
             f'The policy {claim.policy} limits cost, but the model "{model}" has no price.'
             " Give it one under `prices` in the configuration; 0 is a price.",

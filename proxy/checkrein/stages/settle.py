@@ -159,6 +159,9 @@ async def reply(passage: Passage, attempt: Attempt) -> None:
     if reception.broken:
         raise reception.broken
     passage.result = "ok" if attempt.succeeded else "provider_error"
+    if reception.status >= 300:
+        hint = " Check the model's name, and that the upstream's URL has its /v1." if reception.status == 404 else ""
+        passage.engine.count_failure(f"The provider answered {reception.status}.{hint}")
     if reception.streamed:
         await downstream.release(reception.headers, reception.held, continues=reception.continues)
     elif downstream.started:

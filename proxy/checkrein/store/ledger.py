@@ -110,17 +110,25 @@ class Standing:
         is_its = stop.reason == BUDGET_REASONS[self.unit] and balance.limit == figures.get("limit")
         return is_its and balance.used >= figures.get("used", 0)
 
-    def stop(self) -> Stopped:
+    def stop(self, demand: Demand | None = None) -> Stopped:
         balance, limit = self.balance, self.claim.limit
         whose = {"session": "", "global": "shared "}.get(limit.scope, f"{limit.scope}'s ")
         used, allowed = (describe(self.unit, value) for value in (balance.used, balance.limit))
         figures = f"{used} of {allowed}{f' {self.unit}' if self.unit in ('tokens', 'calls') else ''} used"
         detail = f"the {whose}{_NOUNS[self.unit]} budget is used up ({figures}"
-        detail += ")" if self.used >= self.limit else ", and the next call does not fit)"
+        detail += ")" if self.used >= self.limit else f", and the next call {self._need(demand)})"
         if self.account and self.account.ends:
             detail += f"; it resets at {format_time(self.account.ends)}"
         numbers = {"used": round(balance.used, 3) if self.unit == "duration" else balance.used, "limit": balance.limit}
         return Stopped(BUDGET_REASONS[self.unit], detail, self.claim.policy, figures=numbers)
+
+    def _need(self, demand: Demand | None) -> str:
+        if demand is None:
+            return "does not fit"
+        need = _most(demand, min(demand.least_output, demand.output))
+        need.add(demand.spare or Amount())
+        amount = describe(self.unit, to_usd(need.picos) if self.unit == "usd" else need.of(self.unit))
+        return f"needs {amount}{', with room for a last word' if demand.spare else ''}"
 
 
 def describe(unit: Unit, value: float) -> str:
@@ -151,9 +159,9 @@ class Books:
         for standing in self.standings:
             output = _output_that_fits(standing, demand)
             if output is None and standing.claim.shadow:
-                decision.shadow_stops.append(standing.stop())
+                decision.shadow_stops.append(standing.stop(demand))
             elif output is None:
-                decision.stop = decision.stop or standing.stop()
+                decision.stop = decision.stop or standing.stop(demand)
             elif output < decision.output and not standing.claim.shadow:
                 decision.output, decision.binding = output, standing.claim
         if decision.stop is None and (self.accounts or self.session.held.calls):

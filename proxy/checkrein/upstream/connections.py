@@ -121,8 +121,9 @@ class Exchange:
         protocol.set_response_params(
             skip_payload=head.startswith(b"HEAD "), read_until_eof=True, max_field_size=_LONGEST_HEADER
         )
-        is_bare = not body and head.startswith((b"GET ", b"HEAD "))
-        transport.writelines((head, b"\r\n\r\n" if is_bare else b"\r\nContent-Length: %d\r\n\r\n" % len(body), body))
+        if body or not head.startswith((b"GET ", b"HEAD ")):
+            head += b"\r\nContent-Length: %d" % len(body)
+        transport.writelines((head, b"\r\n\r\n", body) if body else (head, b"\r\n\r\n"))
         try:
             message, content = await protocol.read()
             while message.code < 200:  # Such as 103 Early Hints, which the real reply follows.

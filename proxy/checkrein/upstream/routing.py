@@ -24,6 +24,12 @@ def upstream_name(settings: UpstreamSettings, place: int) -> str:
     return settings.name or f"upstreams[{place}]"
 
 
+def _known_names(settings: Settings) -> list[str]:
+    """The aliases, and the models that are named in full."""
+    named = [glob for entry in settings.upstreams for glob in entry.models if set(glob).isdisjoint("*?[")]
+    return list(dict.fromkeys([*settings.aliases, *named]))
+
+
 def connect(settings: Settings, own_secrets: Collection[str]) -> list[Route]:
     routes = []
     for place, entry in enumerate(settings.upstreams):
@@ -37,15 +43,15 @@ def connect(settings: Settings, own_secrets: Collection[str]) -> list[Route]:
 
             key = {"api_key": entry.api_key} if entry.api_key else {}
             arguments = {"timeout": settings.upstream_timeout, **key, **(entry.litellm or {})}
-            upstream = TranslatedUpstream(arguments, entry.models)
+            upstream = TranslatedUpstream(arguments, entry.models, _known_names(settings))
         routes.append(Route(name, entry, upstream))
     return routes
 
 
 def choose(routes: Sequence[Route], api: str, model: str | None) -> Route:
-    """A request that names no model, such as a listing, goes to the first upstream of its API that can take it."""
-    for route in routes:
-        if api in route.settings.apis and (route.settings.url if model is None else route.serves(model)):
+    """A request that names no model, such as a listing, goes to an upstream with a `url` if its API has one."""
+    for route in sorted(routes, key=lambda route: not route.settings.url) if model is None else routes:
+        if api in route.settings.apis and (model is None or route.serves(model)):
             return route
     wanted = f'the model "{model}" on the {api} API' if model else f"this route of the {api} API"
     raise bad_request(

@@ -19,7 +19,7 @@ from checkrein.upstream.translation.answers import StreamedAnswer, WholeAnswer
 from checkrein.upstream.translation.chat import ChatReply, embeddings_reply
 from checkrein.upstream.translation.failures import Failures
 from checkrein.upstream.translation.messages import MessagesReply, messages_as_chat
-from checkrein.upstream.translation.models import ModelNames, not_allowed
+from checkrein.upstream.translation.models import ModelNames, listing, not_allowed
 from checkrein.upstream.translation.replies import Reply
 from checkrein.upstream.translation.responses_reply import ResponsesReply
 from checkrein.upstream.translation.responses_request import offered_tools, responses_as_chat
@@ -75,9 +75,14 @@ _MEDIA_TOKENS = 1_600
 
 
 class TranslatedUpstream:
-    """`arguments` is the upstream's `litellm:` map, and `models` its globs. A request's headers are never used."""
+    """`arguments` is the upstream's `litellm:` map, and `models` its globs. A request's headers are never used.
 
-    def __init__(self, arguments: Mapping[str, object], models: Sequence[str] = ("*",)) -> None:
+    `listed` are the names that `/models` gives, since LiteLLM can't ask most providers for theirs.
+    """
+
+    def __init__(
+        self, arguments: Mapping[str, object], models: Sequence[str] = ("*",), listed: Sequence[str] = ()
+    ) -> None:
         for name in _NOT_ARGUMENTS:
             if arguments.get(name):
                 raise SetupError(f"litellm: `{name}` would change what is called behind a budget's back. Remove it.")
@@ -86,12 +91,15 @@ class TranslatedUpstream:
         self._arguments = _DEFAULTS | dict(arguments) | _ONE_CALL
         self._names = ModelNames(arguments, models)
         self._failures = Failures(arguments)
+        self._listed = listed
         self._streams: set[StreamedAnswer] = set()
 
     async def send(self, outgoing: Outgoing) -> Answer:
+        if (outgoing.method, outgoing.path) == ("GET", "/models"):
+            return WholeAnswer(listing(self._listed))
         if outgoing.method != "POST" or outgoing.path not in _ROUTES:
             raise bad_request(
-                f"A `litellm:` upstream serves only POST {', '.join(_ROUTES)}. "
+                f"A `litellm:` upstream serves only GET /models and POST {', '.join(_ROUTES)}. "
                 f"{outgoing.method} {outgoing.path[:200]} needs a `url:` upstream.",
                 "route_not_supported",
             )

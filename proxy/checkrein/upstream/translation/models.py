@@ -76,3 +76,10 @@ def _fills_segment(name: str, pattern: str) -> bool:
     if "arn:" in name.lower() and not _ARN_TO_REGION.match(_WILDCARD.split(pattern)[0]):
         return False
     return bool(_PLAIN.fullmatch(name)) and ".." not in name and fnmatchcase(name, pattern)
+
+
+def listing(names: Sequence[str]) -> dict[str, object]:
+    """With the fields of both OpenAI's list and Anthropic's."""
+    same = {"object": "model", "type": "model", "owned_by": "", "created": 0, "created_at": "1970-01-01T00:00:00Z"}
+    data = [{"id": name, "display_name": name, **same} for name in names]
+    return {"object": "list", "data": data, "has_more": False}
