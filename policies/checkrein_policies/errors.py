@@ -20,6 +20,9 @@ class Errors(Policy):
     """Failed steps in a row that earn a stop."""
 
     def before_call(self, call: Call) -> Note | Stop | None:
+        steps = call.history.steps
+        if not (steps and steps[-1].failed):
+            return None
         streak = _streak(call.history)
         count = len(streak)
         failed = f"{count} steps in a row failed" if count > 1 else "a step failed"
@@ -39,9 +42,8 @@ class Errors(Policy):
 
 def _streak(history: History) -> list[Step]:
     """The last step of each of the latest turns in which everything failed, newest first."""
-    newest_first = (history.steps[at] for at in reversed(range(history.attended, len(history.steps))))
     streak = []
-    for _, turn in groupby(newest_first, lambda step: step.turn):
+    for _, turn in groupby(reversed(history.unattended), lambda step: step.turn):
         steps = list(turn)
         if not all(step.failed for step in steps):
             break

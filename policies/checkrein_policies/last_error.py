@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 
 from checkrein import Message
 
 _LONGEST = 600
 _EDGE = 20_000
 _MOST_LINES = 4
+_LINE_START = 500
 _FIELDS = ("error", "exception_info", "stderr", "message", "detail", "output", "output_tail", "stdout", "content")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
@@ -57,9 +59,9 @@ def last_error(result: Message) -> str:
 
 
 def _telling(lines: list[str]) -> list[str]:
-    start = _last(_EXCEPTION, lines)
+    start = _last(_EXCEPTION.match, lines)
     if start is None and len(lines) > _MOST_LINES:
-        start = next((at for at in reversed(range(len(lines))) if _COMPLAINT.search(lines[at][:500])), None)
+        start = _last(_COMPLAINT.search, lines)
     if start is None:  # A framework says first what went wrong, and a program last.
         return lines if len(lines) <= _MOST_LINES else [lines[0], "…", *lines[-2:]]
     following = lines[start + 1 : start + _MOST_LINES]
@@ -67,8 +69,9 @@ def _telling(lines: list[str]) -> list[str]:
     return [lines[start], *following[:end]]
 
 
-def _last(pattern: re.Pattern[str], lines: list[str]) -> int | None:
-    return next((at for at in reversed(range(len(lines))) if pattern.match(lines[at][:500].lstrip(" |"))), None)
+def _last(fits: Callable[[str], object], lines: list[str]) -> int | None:
+    # The bars are those of an exception group.
+    return next((at for at in reversed(range(len(lines))) if fits(lines[at][:_LINE_START].lstrip(" |"))), None)
 
 
 def _unwrapped(text: str) -> str:

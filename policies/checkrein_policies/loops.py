@@ -2,8 +2,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import groupby, takewhile
-from operator import attrgetter
+from itertools import groupby
 
 from pydantic import Field
 
@@ -45,18 +44,15 @@ class Loops(Policy):
 
     def before_call(self, call: Call) -> Note | Stop | None:
         least = min(self.nudge_after, self.stop_after)
-        if len(call.history.steps) < least:
-            return None
         steps = self._recent(call.history)
-        counts = Counter(map(attrgetter("call.digest"), steps))
-        latest = takewhile(lambda step: step.turn == steps[-1].turn, reversed(steps))
-        if not any(counts[step.call.digest] >= least for step in latest):
+        if not _ends_in_a_repeat(steps, least):
             return None
         turns = [sorted(turn, key=lambda step: step.call.digest) for _, turn in groupby(steps, lambda step: step.turn)]
         window = steps[-2 * self.stop_after :]
         loops = [*_cycles(turns, least), *_repeats(window, least)]
-        if _is_barren(stretch := steps[-4 * self.stop_after :], steps[-8 * self.stop_after :]):
-            loops += _repeats(stretch, self.stop_after)
+        stretch = steps[-4 * self.stop_after :]
+        if (far_apart := _repeats(stretch, self.stop_after)) and _is_barren(stretch, steps[-8 * self.stop_after :]):
+            loops += far_apart
         for loop in loops:
             if _reaches(loop, self.stop_after):
                 return _stop(loop)
@@ -65,12 +61,24 @@ class Loops(Policy):
 
     def _recent(self, history: History) -> list[Step]:
         horizon = max(_LEAST_HORIZON, 2 * _LONGEST_CYCLE * self.stop_after)
-        steps = history.steps[max(history.attended, len(history.steps) - horizon) :]
         # A call that has no result, here or at the provider, was never run.
-        steps_run = [step for step in steps if step.result or step.known_outcome]
-        names = {step.tool for step in steps_run} if self.ignore_tools else set()
-        ignored = {name for name in names if any(fnmatchcase(name, glob) for glob in self.ignore_tools)}
-        return [step for step in steps_run if step.tool not in ignored] if ignored else steps_run
+        steps = [step for step in history.unattended[-horizon:] if step.result or step.known_outcome]
+        if not self.ignore_tools:
+            return steps
+        tools = {step.tool for step in steps}
+        ignored = {tool for tool in tools if any(fnmatchcase(tool, glob) for glob in self.ignore_tools)}
+        return [step for step in steps if step.tool not in ignored]
+
+
+def _ends_in_a_repeat(steps: Sequence[Step], least: int) -> bool:
+    """Whether an action of the latest turn was made this often. Most calls get no further than this."""
+    digests = [step.call.digest for step in steps]
+    for step in reversed(steps):
+        if step.turn != steps[-1].turn:
+            break
+        if digests.count(step.call.digest) >= least:
+            return True
+    return False
 
 
 def _reaches(loop: _Loop, rounds: int) -> bool:
