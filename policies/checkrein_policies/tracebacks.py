@@ -1,5 +1,3 @@
-"""The `tracebacks` policy."""
-
 from typing import Literal
 
 from pydantic import Field
@@ -22,7 +20,7 @@ class Tracebacks(Policy):
     """Also shorten traces in the result of a step that reads a file. An agent may write back what it read."""
 
     def rewrite(self, message: Message) -> str | None:
-        if message.kind != "tool_result" or self.mode == "full":
+        if self.mode == "full":
             return None
         if message.call is not None and message.call.reads_file and not self.cut_reads:
             return None

@@ -6,6 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from checkrein import Message, ToolCall
+from checkrein.testing import assistant, run, step, system, user
+from checkrein_policies.long_text import PIECE
 from checkrein_policies.tracebacks import Tracebacks
 
 TRACE = """\
@@ -32,8 +34,8 @@ ConnectionRefusedError: [Errno 111] Connection refused
   is the gateway running?"""
 
 
-def rewrite(text, kind="tool_result", call=None, **settings):
-    return Tracebacks(**settings).rewrite(Message(0, kind, text, text, "", call=call))
+def rewrite(text, call=None, **settings):
+    return Tracebacks(**settings).rewrite(Message(0, "tool_result", text, text, "", call=call))
 
 
 def each_line(prefix):
@@ -52,9 +54,19 @@ def test_full_changes_nothing():
     assert rewrite(TRACE, mode="full") is None
 
 
-@pytest.mark.parametrize("kind", ["system", "task", "user", "assistant", "machine"])
-def test_only_tool_results_are_cut(kind):
-    assert rewrite(TRACE, kind) is None
+def test_only_tool_results_are_cut():
+    said = [system(TRACE), user(TRACE), assistant(TRACE), user(TRACE)]
+    forwarded = run(Tracebacks(), [*said, *step("pay", {}, TRACE)]).forwarded
+    assert forwarded[:4] == said
+    assert forwarded[-1]["content"] == TRIMMED
+
+
+@pytest.mark.parametrize("wrap", [str, json.dumps], ids=["plain", "in JSON"])
+@pytest.mark.parametrize("filler", ["a\n", "a"], ids=["short lines", "one line"])
+def test_a_trace_is_found_wherever_a_long_text_is_divided(filler, wrap):
+    for into_trace in range(0, len(TRACE), 41):
+        around = filler * ((PIECE - into_trace) // len(filler)) + "\n"
+        assert rewrite(wrap(f"{around}{TRACE}\n{around * 2}")) == wrap(f"{around}{TRIMMED}\n{around * 2}")
 
 
 def test_a_read_is_cut_only_on_request():

@@ -5,9 +5,12 @@ a trace in an unknown format, stay. Parsers and their patterns take linear time:
 """
 
 from collections.abc import Iterator
+from itertools import compress
+from operator import itemgetter
 
+from checkrein_policies.long_text import windows
 from checkrein_policies.traces import go, ipython, java, node, pytest, python, rich, rust
-from checkrein_policies.traces.escapes import json_strings
+from checkrein_policies.traces.escapes import escaped_texts
 from checkrein_policies.traces.folding import fold
 from checkrein_policies.traces.lines import Edit, Lines
 from checkrein_policies.traces.stacks import Format, Stack
@@ -30,10 +33,14 @@ def shorten(text: str, frames: int) -> str | None:
     return "".join([*pieces, text[done:]]) if pieces else None
 
 
-def _holds(text: str, hints: tuple[str, ...]) -> bool:
-    # Looking for one character costs next to nothing. A forward search stops at each occurrence of a hint's last
-    # character, mostly a space; a backward one at its first, which is rarer.
-    return any(hint[0] in text and text.rfind(hint) >= 0 for hint in hints)
+def _holds(text: str, phrases: tuple[str, ...]) -> bool:
+    # Looking for one character costs next to nothing. A forward search stops at each occurrence of a phrase's last
+    # character, mostly a space; a backward one at its first, which is rarer. One pattern for all is slower than either.
+    for window in windows(text):
+        for phrase in phrases:
+            if phrase[0] in window and window.rfind(phrase) >= 0:
+                return True
+    return False
 
 
 def _edits(text: str, frames: int, depth: int) -> Iterator[Edit]:
@@ -51,18 +58,23 @@ def _edits(text: str, frames: int, depth: int) -> Iterator[Edit]:
 
 def _stacks(lines: Lines, formats: list[Format]) -> Iterator[Stack]:
     floor = 0
-    for at, line in enumerate(lines.plain):
-        if at < floor or not line:
-            continue
-        for form in formats:
-            if form.opening.match(line) and (stack := form.parse(lines, at, floor)):
-                yield stack
-                floor = stack.end
-                break
+    for at, form in _openings(lines, formats):
+        if at >= floor and (stack := form.parse(lines, at, floor)):
+            yield stack
+            floor = max(stack.end, at + 1)
+
+
+def _openings(lines: Lines, formats: list[Format]) -> Iterator[tuple[int, Format]]:
+    for block in lines.blocks:
+        plain = lines.plain[block.start : block.stop]
+        text = "\n".join(plain)
+        cued = [form for form in formats if _holds(text, form.cues)]
+        found = [(at, form) for form in cued for at in compress(block, map(form.opening.match, plain))]
+        yield from sorted(found, key=itemgetter(0))
 
 
 def _escaped_edits(text: str, start: int, end: int, frames: int, depth: int) -> Iterator[Edit]:
     if depth:
-        for string in json_strings(text, start, end):
+        for string in escaped_texts(text, start, end):
             if _holds(string.value, _HINTS):
                 yield from string.escape(list(_edits(string.value, frames, depth - 1)))

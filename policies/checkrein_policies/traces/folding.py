@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from checkrein_policies.traces.lines import Edit, Lines
+from checkrein_policies.traces.lines import Edit, Lines, saving
 from checkrein_policies.traces.stacks import Frame, Stack
 
 _RECURSION = 3
@@ -20,7 +20,7 @@ def fold(lines: Lines, stack: Stack, limit: int) -> list[Edit]:
     for run in _runs(stack.frames, reasons):
         if run[0].start in reasons:
             edit = lines.replace(run[0].start, run[-1].end, stack.margin + _mark(run, reasons) + run[-1].tail)
-            if len(edit.text) < edit.end - edit.start:
+            if saving(edit) > 0:
                 edits.append(edit)
                 continue
         for frame in run:
@@ -85,4 +85,4 @@ def _cut_listings(lines: Lines, frames: list[Frame], margin: str) -> list[Edit]:
         return []
     ending = "\r\n" if lines.raw[frames[-1].start].endswith("\r") else "\n"
     edits[-1] = edits[-1]._replace(text=ending + margin + _LISTINGS_CUT)
-    return edits if sum(edit.end - edit.start - len(edit.text) for edit in edits) > 0 else []
+    return edits if saving(*edits) > 0 else []

@@ -44,4 +44,4 @@ def _library(function: str, path: str) -> str | None:
     return found[1] if found else None
 
 
-FORMAT = Format((".go:",), _CALL, _parse)
+FORMAT = Format(hints=(".go:",), cues=("(", "created by "), opening=_CALL, parse=_parse)

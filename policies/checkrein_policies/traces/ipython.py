@@ -2,7 +2,7 @@
 
 import re
 
-from checkrein_policies.traces.lines import Edit, Lines, indent
+from checkrein_policies.traces.lines import Lines, indent
 from checkrein_policies.traces.python import HEADING, HEADING_HINT, library, stack_above_exception
 from checkrein_policies.traces.stacks import Format, Frame, Stack
 
@@ -11,6 +11,7 @@ _PLACE = re.compile(
     r"|File [^\"].*?:\d++(?:, in |$)"
     r"|(?:<[^<>]++>|\S++(?:(?<=\.py)|(?<=\.pyx)|(?<=\.pxi))) in \S)"
 )
+_OPENING = re.compile(rf"{_PLACE.pattern}|.*?{re.escape(HEADING)}\w")
 _ARROW = re.compile(r"[ \t]*+-*+> \d++(?: |$)")
 _LISTED = re.compile(r"[ \t]++(?:\d++(?: |$)|\(\.\.\.\))")
 _SKIPPED = re.compile(r"[ \t]*+\[\.\.\. skipping (?:similar|hidden) ")
@@ -50,17 +51,14 @@ def _frame(lines: Lines, at: int, place: str) -> Frame | None:
     if arrow is None:
         whole = end == at + 1 and place is lines[at]
         return Frame(at, _past_blank(lines, end), place, library(place)) if whole else None
-    edits = cut_around(lines, at + 1, arrow, arrow + 1, end)
+    edits = lines.cut_around(at + 1, arrow, arrow + 1, end)
     return Frame(at, _past_blank(lines, end), place + lines[arrow], library(place), edits=edits, listing_cut=True)
-
-
-def cut_around(lines: Lines, start: int, failing: int, after: int, end: int) -> list[Edit]:
-    """Drops the lines of a listing before `failing`, and from `after` on."""
-    return [lines.replace(first, last, None) for first, last in ((start, failing), (after, end)) if first < last]
 
 
 def _past_blank(lines: Lines, at: int) -> int:
     return at if lines[at].strip() else at + 1
 
 
-FORMAT = Format((HEADING_HINT, "--> "), re.compile(rf"{_PLACE.pattern}|.*?{re.escape(HEADING)}\w"), _parse)
+FORMAT = Format(
+    hints=(HEADING_HINT, "--> "), cues=("In[", "In [", "File ", " in ", HEADING), opening=_OPENING, parse=_parse
+)

@@ -46,4 +46,4 @@ def _project(method: str) -> tuple[str, ...]:
     return tuple(method.split(".", 3)[:3])
 
 
-FORMAT = Format(("\tat ", "\\tat ", "  at "), _FRAME, _parse)
+FORMAT = Format(hints=("\tat ", "\\tat ", "  at "), cues=("at ",), opening=_FRAME, parse=_parse)

@@ -46,4 +46,4 @@ def _library(line: str) -> str | None:
     return "node" if _RUNTIME.search(line) else None
 
 
-FORMAT = Format(("  at ",), _AT, _parse)
+FORMAT = Format(hints=("  at ",), cues=("at ",), opening=_AT, parse=_parse)

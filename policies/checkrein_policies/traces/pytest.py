@@ -5,7 +5,7 @@ The lines marked `E`, and the place under them, are the exception: they lie outs
 
 import re
 
-from checkrein_policies.traces.lines import Lines, indent
+from checkrein_policies.traces.lines import Lines, indent, saving
 from checkrein_policies.traces.python import ADDRESS, is_source, library
 from checkrein_policies.traces.stacks import Format, Frame, Stack
 
@@ -16,6 +16,8 @@ _VARIABLE = re.compile(r"[\w@.]++ ++= ")
 _DEFINITION = re.compile(r" *+(?:async )?def ")
 _SOURCE = "    "
 _FAILING = ">   "
+# Each deeper margin would read the lines below it once more, so the depth is bounded.
+_OPENING = re.compile(rf"[ \t]{{0,16}}+(?![ \t])(?:{_FAILING}|{_SHORT.pattern})")
 
 
 class _Report:
@@ -85,7 +87,7 @@ class _Report:
     def _cut_source(self, frame: Frame, start: int, end: int) -> None:
         if end - start > 1:
             edit = self.lines.replace(start, end, f"{indent(self.lines[start])}[... {end - start} lines ...]")
-            if len(edit.text) < edit.end - edit.start:
+            if saving(edit) > 0:
                 frame.edits.append(edit)
 
 
@@ -108,5 +110,4 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
     return stack
 
 
-# Each deeper margin would read the lines below it once more, so the depth is bounded.
-FORMAT = Format(("E   ",), re.compile(rf"[ \t]{{0,16}}+(?![ \t])(?:{_FAILING}|{_SHORT.pattern})"), _parse)
+FORMAT = Format(hints=("E   ",), cues=(_FAILING, ": in "), opening=_OPENING, parse=_parse)

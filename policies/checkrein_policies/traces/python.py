@@ -61,4 +61,4 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
     return stack_above_exception(lines, frames, margin)
 
 
-FORMAT = Format(('", line ',), _FRAME, _parse)
+FORMAT = Format(hints=('", line ',), cues=('", line ',), opening=_FRAME, parse=_parse)

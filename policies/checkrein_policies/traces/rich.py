@@ -2,7 +2,6 @@
 
 import re
 
-from checkrein_policies.traces.ipython import cut_around
 from checkrein_policies.traces.lines import Lines
 from checkrein_policies.traces.python import HEADING, HEADING_HINT, library, stack_above_exception
 from checkrein_policies.traces.stacks import Format, Frame, Stack
@@ -58,7 +57,7 @@ class _Box:
             end += 1
         frame = Frame(at, self.past_blanks(end), place, library(place))
         if failing and after and not beside_locals:
-            frame.edits, frame.listing_cut = cut_around(self.lines, start, failing, after, frame.end), True
+            frame.edits, frame.listing_cut = self.lines.cut_around(start, failing, after, frame.end), True
         while (self.inside(frame.end) or "").startswith(("╭", "│", "╰")):
             frame.end = self.past_blanks(frame.end + 1)
         return frame
@@ -82,4 +81,4 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
     return stack_above_exception(lines, frames, box.side)
 
 
-FORMAT = Format((HEADING_HINT, "❱", "\\u2771"), _OPENING, _parse)
+FORMAT = Format(hints=(HEADING_HINT, "❱", "\\u2771"), cues=("╭─", "│ "), opening=_OPENING, parse=_parse)

@@ -46,4 +46,4 @@ def _library(symbol: str, path: str) -> str | None:
     return "std" if standard else None
 
 
-FORMAT = Format(("  at ", "tack backtrace:"), _SYMBOL, _parse)
+FORMAT = Format(hints=("  at ", "tack backtrace:"), cues=(": ",), opening=_SYMBOL, parse=_parse)

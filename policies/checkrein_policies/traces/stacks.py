@@ -50,6 +50,8 @@ class Format(NamedTuple):
 
     hints: tuple[str, ...]
     """A text that holds none of these holds no such stack, whether it is coloured, escaped as JSON or neither."""
+    cues: tuple[str, ...]
+    """An opening line holds one of these, once its colour codes are gone."""
     opening: re.Pattern[str]
     """Matches a line that is worth parsing from."""
     parse: Callable[[Lines, int, int], Stack | None]
