@@ -1,5 +1,3 @@
-"""Keeps tool results small. The parts are in `outputs`."""
-
 import asyncio
 from collections.abc import Awaitable, Sequence
 from fnmatch import fnmatchcase
@@ -7,15 +5,16 @@ from fnmatch import fnmatchcase
 from pydantic import Field, PrivateAttr
 
 from checkrein import Call, Message, Policy, Replace, count_tokens
+from checkrein_policies.outputs.excerpt import most_tokens
 from checkrein_policies.outputs.json_result import cut_json, edit_strings, is_json
 from checkrein_policies.outputs.outline import outline
-from checkrein_policies.outputs.repeats import LOOK_BACK, Shown
-from checkrein_policies.outputs.signs import LISTING
+from checkrein_policies.outputs.repeats import LOOK_BACK, fold_repeats
+from checkrein_policies.outputs.signs import is_listing
 from checkrein_policies.outputs.terminal import as_shown, is_drawn, is_drawn_in_json
 
 # No token is longer, so a text this many times its limit needs no counting.
 _LONGEST_TOKEN = 128
-# Folding more characters than this would hold up other requests.
+# Comparing more characters than this would hold up other requests.
 _INLINE_CHARACTERS = 200_000
 _REMEMBERED = 50_000
 
@@ -39,7 +38,7 @@ class ToolOutput(Policy):
     _nothing_to_fold: set[int] = PrivateAttr(default_factory=set)
 
     def rewrite(self, message: Message) -> str | None:
-        if message.kind != "tool_result" or self._ignores(message):
+        if self._ignores(message):
             return None
         text = message.text
         if not _is_read(message):
@@ -53,37 +52,48 @@ class ToolOutput(Policy):
     def before_call(self, call: Call) -> Sequence[Replace] | Awaitable[Sequence[Replace]]:
         if not self.fold_repeats:
             return ()
-        # Old results are judged too, each by what came before it, so a thread that lost its pins gets the same folds.
         results = [message for message in call.history.messages if message.kind == "tool_result"]
-        settled, story, open_at = self._nothing_to_fold, 0, {}
-        for at, result in enumerate(results):
-            story = hash((story, result.digest, len(result.original), result.call and result.call.digest))
-            if not (result.replaced or result.removed or story in settled):
-                open_at[at] = story
-        if not open_at:
+        unjudged = self._unjudged(results)
+        if not unjudged:
             return ()
-        start = max(min(open_at) - LOOK_BACK, 0)
-        if sum(len(result.text) for result in results[start:]) > _INLINE_CHARACTERS:
-            return asyncio.to_thread(self._fold, results, start, open_at)
-        return self._fold(results, start, open_at)
+        compared = sum(len(result.text) for result in results[max(min(unjudged) - LOOK_BACK, 0) :])
+        if compared * min(len(unjudged), LOOK_BACK) > _INLINE_CHARACTERS:
+            return asyncio.to_thread(self._fold, results, unjudged)
+        return self._fold(results, unjudged)
 
-    def _fold(self, results: list[Message], start: int, open_at: dict[int, int]) -> list[Replace]:
-        if len(self._nothing_to_fold) > _REMEMBERED:
-            self._nothing_to_fold.clear()
-        shown = Shown()
+    def _unjudged(self, results: list[Message]) -> dict[int, int]:
+        """The places of the results that may yet be folded, each with a hash of the results up to it.
+
+        Old results are among them, each judged by what came before it, so a thread that lost its pins gets the same
+        folds.
+        """
+        judged, past, unjudged = self._nothing_to_fold, 0, {}
+        for at, result in enumerate(results):
+            past = hash((past, result.digest, len(result.original), result.call and result.call.digest))
+            if not (result.replaced or result.removed or past in judged):
+                unjudged[at] = past
+        return unjudged
+
+    def _fold(self, results: list[Message], unjudged: dict[int, int]) -> list[Replace]:
+        judged = self._nothing_to_fold
+        if len(judged) > _REMEMBERED:
+            judged.clear()
+        shown = ["" if result.removed else result.text for result in results]
         folds = []
-        for at, result in enumerate(results[start:], start):
-            text = "" if result.removed else result.text
-            if at in open_at:
-                if (self.cut_reads or not _is_read(result)) and not (self._ignores(result) or is_json(text)):
-                    text = shown.fold(text, is_read=_is_read(result))
-                if text != result.text and count_tokens(text) < count_tokens(result.text):
-                    folds.append(Replace(result, text))
-                else:
-                    text = result.text
-                    self._nothing_to_fold.add(open_at[at])
-            shown.add(text)
+        for at, past in unjudged.items():
+            if folded := self._folded(results[at], shown[max(at - LOOK_BACK, 0) : at]):
+                folds.append(Replace(results[at], folded))
+                shown[at] = folded
+            else:
+                judged.add(past)
         return folds
+
+    def _folded(self, result: Message, earlier: list[str]) -> str | None:
+        text, is_read = result.text, _is_read(result)
+        if (is_read and not self.cut_reads) or self._ignores(result) or is_json(text):
+            return None
+        folded = fold_repeats(text, earlier, is_read=is_read)
+        return folded if folded != text and count_tokens(folded) < count_tokens(text) else None
 
     def _ignores(self, message: Message) -> bool:
         call = message.call
@@ -95,8 +105,7 @@ def _is_read(message: Message) -> bool:
 
 
 def _exceeds(text: str, max_tokens: int) -> bool:
-    # A token is at least a byte, and a character at most four.
-    if len(text) * (1 if text.isascii() else 4) <= max_tokens:
+    if most_tokens(text) <= max_tokens:
         return False
     return len(text) > max_tokens * _LONGEST_TOKEN or count_tokens(text) > max_tokens
 
@@ -106,7 +115,7 @@ def _tidied(text: str, max_tokens: int | None) -> str:
 
     def tidy(part: str) -> str:
         part = as_shown(part)
-        if max_tokens and _exceeds(part, max_tokens) and not LISTING.search(part):
+        if max_tokens and _exceeds(part, max_tokens) and not is_listing(part):
             return outline(part, max_tokens)
         return part
 

@@ -4,14 +4,15 @@ import re
 import pytest
 
 from checkrein import Message, ToolCall, count_tokens
+from checkrein.testing import assistant, run, step, system, user
 from checkrein_policies.tool_output import ToolOutput
 
 GAP = re.compile(r"\[(\d+) lines? cut.*\]")
 
 
-def rewrite(text, *, kind="tool_result", tool="bash", read=False, **settings):
+def rewrite(text, *, tool="bash", read=False, **settings):
     call = ToolCall("c1", tool, "{}", reads_file=read)
-    return ToolOutput(**settings).rewrite(Message(0, kind, text, text, "", call=call))
+    return ToolOutput(**settings).rewrite(Message(0, "tool_result", text, text, "", call=call))
 
 
 def log(count, **lines):
@@ -58,9 +59,12 @@ def test_a_result_with_nothing_to_drop_is_left(text):
     assert rewrite(text) is None
 
 
-@pytest.mark.parametrize("kind", ["system", "task", "user", "assistant", "machine"])
-def test_only_tool_results_change(kind):
-    assert rewrite("\x1b[31m" + log(500), kind=kind, max_tokens=200) is None
+def test_only_tool_results_change():
+    text = "\x1b[31mred"
+    said = [system(text), user(text), assistant(text), user(text)]
+    forwarded = run(ToolOutput(), [*said, *step("paint", {}, text)]).forwarded
+    assert forwarded[:4] == said
+    assert forwarded[-1]["content"] == "red"
 
 
 def test_an_ignored_tool_is_left():
@@ -205,6 +209,13 @@ def test_deeply_nested_json_stays_json():
 def test_each_gap_says_how_many_lines_it_stands_for():
     lines = rewrite(log(2000, at500="KeyError: 1", at900="def go():"), max_tokens=300).split("\n")
     assert sum(int(gap[1]) if (gap := GAP.fullmatch(line)) else 1 for line in lines) == 2000
+
+
+def test_a_huge_dull_text_keeps_what_is_new_in_its_middle_and_counts_every_line():
+    telling = {"at20000": "KeyError: 'region'", "at30000": "the retry_budget is gone"}
+    lines = rewrite(log(50_000, **telling), max_tokens=300).split("\n")
+    assert set(telling.values()) <= set(lines)
+    assert sum(int(gap[1]) if (gap := GAP.fullmatch(line)) else 1 for line in lines) == 50_000
 
 
 @pytest.mark.parametrize("start", ["--- a/x.py\n@@ -1,2 +1,2 @@\n", "x.py\n     1\timport os\n"])

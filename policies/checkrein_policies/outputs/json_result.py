@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
 
 from checkrein import count_tokens
+from checkrein_policies.json_strings import quote, spans
+from checkrein_policies.long_text import windows
 from checkrein_policies.outputs import signs
 from checkrein_policies.outputs.excerpt import ADVICE, mark
 from checkrein_policies.outputs.outline import outline
 
-_OPENING = re.compile(r'[ \t\r\n]*[\[{"]')
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPENING = re.compile(r'[ \t\r\n]*+[\[{"]')
+_COLON = re.compile(r"[ \t\r\n]*+:")
 
 _MARK_TOKENS = 8
 # With less than this, a value that is cut says nothing, so it is better to show fewer values.
@@ -20,23 +22,16 @@ _MIN_SHARE = 60
 _ATTEMPTS = 8
 
 
-class _Number(str):
-    """A number as it was written. Python would round a long one, or refuse it."""
+class _Node(Struct, gc=False):
+    """A tree has no cycles, and the collector would hold up other threads while it walked a million of these."""
 
-
-class _Members(list[tuple[str, object]]):
-    """An object's members, with any repeated key."""
-
-
-@dataclass(slots=True)
-class _Node:
-    key: str
-    """`"name":` for a member of an object."""
     text: str
     """A plain value's JSON, or a container's two brackets."""
     size: int
     """In characters, with its key."""
-    children: list["_Node"] = field(default_factory=list)
+    children: tuple["_Node", ...] = ()
+    key: str = ""
+    """`"name":` for a member of an object."""
 
     def whole(self) -> str:
         if not self.children:
@@ -51,31 +46,34 @@ def is_json(text: str) -> bool:
     if not _OPENING.match(text):
         return False
     try:
-        json.loads(text, parse_int=len)
+        json.loads(text, parse_int=_discard, parse_float=_discard, object_pairs_hook=_discard)
     except (ValueError, RecursionError):
         return False
     return True
 
 
+def _discard(value: object) -> None:
+    """Python refuses a very long number. And each call from the parser into Python lets other threads run."""
+
+
 def edit_strings(text: str, edit: Callable[[str], str]) -> str:
     """Edits each string value of a JSON text in place, and leaves every other character."""
-
-    def edited(literal: re.Match[str]) -> str:
-        if text[literal.end() : literal.end() + 20].lstrip().startswith(":"):
-            return literal[0]
-        value = json.loads(literal[0]) if "\\" in literal[0] else literal[0][1:-1]
-        new = edit(value)
-        return literal[0] if new == value else _quote(new)
-
-    return _STRING.sub(edited, text)
+    pieces = []
+    done = 0
+    for start, end in spans(text, 0, len(text)):
+        if _COLON.match(text, end + 1):
+            continue
+        source = text[start:end]
+        value = json.loads(f'"{source}"') if "\\" in source else source
+        if (edited := edit(value)) != value:
+            pieces += [text[done : start - 1], quote(edited)]
+            done = end + 1
+    return "".join([*pieces, text[done:]])
 
 
 def cut_json(text: str, max_tokens: int) -> str:
     try:
-        parsed = json.loads(
-            text, parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_Members
-        )
-        root = _node("", parsed)
+        root = _parse(text)
         whole = root.whole()
         tokens = count_tokens(whole)
         if tokens <= max_tokens and len(whole) < len(text):
@@ -95,30 +93,46 @@ def cut_json(text: str, max_tokens: int) -> str:
     return cut if len(cut) < len(text) else '"[cut]"'
 
 
-def _quote(value: str) -> str:
-    return _SURROGATE.sub(lambda lone: f"\\u{ord(lone[0]):04x}", json.dumps(value, ensure_ascii=False))
-
-
 def _cut_string(value: str, max_tokens: int, advice: str) -> str:
-    return _quote(outline(value, max_tokens - 2, lambda part: count_tokens(_quote(part)[1:-1]), advice))
+    return quote(outline(value, max_tokens - 2, lambda part: count_tokens(quote(part)[1:-1]), advice))
 
 
-def _node(key: str, value: object) -> _Node:
-    if isinstance(value, _Members):
-        text, children = "{}", [_node(_quote(name) + ":", member) for name, member in value]
-    elif isinstance(value, list):
-        text, children = "[]", [_node("", item) for item in value]
-    elif isinstance(value, str):
-        text, children = value if isinstance(value, _Number) else _quote(value), []
-    else:
-        text, children = json.dumps(value), []
-    return _Node(key, text, len(key) + len(text) + sum(child.size + 1 for child in children), children)
+def _parse(text: str) -> _Node:
+    # A number stays as it was written, since Python would round a long one, and an object keeps any repeated key.
+    return _node(json.loads(text, parse_int=_plain, parse_float=_plain, object_pairs_hook=_object))
+
+
+def _node(value: object) -> _Node:
+    if isinstance(value, _Node):
+        return value
+    if isinstance(value, list):
+        return _container("[]", [_node(item) for item in value])
+    return _plain(quote(value) if isinstance(value, str) else json.dumps(value))
+
+
+def _plain(text: str) -> _Node:
+    return _Node(text, len(text))
+
+
+def _object(members: list[tuple[str, object]]) -> _Node:
+    children = []
+    for name, value in members:
+        child = _node(value)
+        child.key = quote(name) + ":"
+        child.size += len(child.key)
+        children.append(child)
+    return _container("{}", children)
+
+
+def _container(brackets: str, children: list[_Node]) -> _Node:
+    return _Node(brackets, 2 + sum(child.size + 1 for child in children), tuple(children))
 
 
 def _holds_exception(node: _Node) -> bool:
     if node.children:
         return any(map(_holds_exception, node.children))
-    return len(node.text) > 8 and any(map(signs.is_exception, node.text[1:-1].split("\\n")))
+    lines = (line for window in windows(node.text[1:-1]) for line in window.split("\\n"))
+    return len(node.text) > 8 and any(map(signs.is_exception, lines))
 
 
 class _Cutter:
@@ -133,7 +147,7 @@ class _Cutter:
 
     def _mark(self, count: int, unit: str) -> str:
         advice, self._advice = self._advice, ""
-        return _quote(mark(count, unit, advice))
+        return quote(mark(count, unit, advice))
 
     def cut(self, node: _Node, room: float) -> str:
         if self._tokens(node) <= max(room, _MARK_TOKENS):
@@ -165,7 +179,7 @@ class _Cutter:
             previous = at
         return node.around(pieces)
 
-    def _shares(self, children: list[_Node], room: float, is_array: bool) -> dict[int, float]:
+    def _shares(self, children: Sequence[_Node], room: float, is_array: bool) -> dict[int, float]:
         """Which children stay, and the room of each. An array shows some items whole; an object, all keys if it can."""
         sizes = [self._tokens(child) for child in children]
         least = max(room / 3, _MIN_SHARE) if is_array else _MIN_SHARE
@@ -180,7 +194,7 @@ class _Cutter:
         return shares
 
 
-def _chosen(children: list[_Node], needs: list[float], room: float) -> set[int]:
+def _chosen(children: Sequence[_Node], needs: list[float], room: float) -> set[int]:
     """The first child, the last, those that hold an exception, and then more from both ends, mostly the front."""
     last = len(children) - 1
     chosen = {0}

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterable
+from functools import cache
 
 from checkrein import count_tokens
 from checkrein_policies.outputs import signs
@@ -34,7 +35,7 @@ def outline(text: str, max_tokens: int, measure: Measure = count_tokens, advice:
     down = range(len(parts))
     up = down[::-1]
     failures = [at for at in up if signs.is_failure(parts[at])]
-    raised = {at for at in failures if signs.is_exception(parts[at])} | {at for at in up if signs.ends_trace(parts, at)}
+    raised = {at for at in failures if signs.is_exception(parts[at])} | signs.trace_ends(parts)
     exceptions = _varied(parts, sorted(raised, reverse=True))
 
     excerpt.keep(0)
@@ -104,18 +105,24 @@ def _pick_by_names(excerpt: Excerpt, spare: float) -> None:
     """Keeps the lines that tell the most for their tokens, each judged by the names that no kept line shows."""
     parts, kept = excerpt.parts, excerpt.kept
     names = [signs.names(part) for part in parts]
-    worth = {name: signs.worth(name) for name in set().union(*names)}
+    worth = {name: signs.worth(name) for name in {name for line in names for name in line}}
     shown = {name for line, is_kept in zip(names, kept, strict=True) if is_kept for name in line}
     definitions = {at for at, part in enumerate(parts) if signs.DEFINITION.match(part)}
 
+    # Nearly every line is judged, and many of them several times.
+    is_prose = cache(lambda at: bool(definitions and signs.PROSE.search(parts[at])))
+    has_path = cache(lambda at: "/" in parts[at] and bool(signs.PATH.search(parts[at])))
+
     def gain(at: int) -> float:
-        # An ordinary sum of floats depends on their order, and a set's order on the process.
-        new = math.fsum([worth[name] for name in names[at] - shown])
+        # An ordinary sum of floats depends on their order, and the names' order on the process.
+        new = math.fsum([worth[name] for name in names[at] if name not in shown])
         if at in definitions:
             return new + _DEFINITION
-        if new and definitions and signs.PROSE.search(parts[at]):
+        if not new:
+            return 0
+        if is_prose(at):
             return new * _PROSE_IN_CODE
-        return new + _PATH if new and "/" in parts[at] and signs.PATH.search(parts[at]) else new
+        return new + _PATH if has_path(at) else new
 
     # A line's gain only falls, so it is judged again, and counted, only when it comes to the top.
     queue = [
@@ -134,10 +141,10 @@ def _pick_by_names(excerpt: Excerpt, spare: float) -> None:
             return
         elif excerpt.keep(at):
             misfits = 0
-            shown |= names[at]
+            shown.update(names[at])
             # Its neighbours no longer need a mark of their own.
             for near in (at - 1, at + 1):
                 if 0 <= near < len(parts) and not kept[near]:
-                    heapq.heappush(queue, (-float("inf"), near))
+                    heapq.heappush(queue, (-math.inf, near))
         else:
             misfits += 1

@@ -1,6 +1,6 @@
 """Folds runs of lines that the model has been shown already, word for word, in a recent result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from checkrein_policies.outputs import signs
@@ -12,46 +12,60 @@ LOOK_BACK = 30
 # The fewest characters worth a fold. An agent reads a file to work from it, so small folds would only break it up.
 _LEAST = 150
 _LEAST_IN_A_READ = 500
+# A run's first and last lines stay, and a single line is never folded.
+_FEWEST_LINES = 4
+
+Opening = tuple[str, str, str]
+"""A run is found by its first three lines."""
 
 
-class Shown:
-    """The lines of a thread's results, in order. A run is found by its first three."""
+def fold_repeats(text: str, earlier: Sequence[str], *, is_read: bool) -> str:
+    """`earlier` are the results that the model can look back to, oldest first."""
+    least = _LEAST_IN_A_READ if is_read else _LEAST
+    lines = text.split("\n")
+    if len(text) < least or len(lines) < _FEWEST_LINES:
+        return text
+    openings = list(_openings(lines))
+    places = _places(set(openings), earlier)
+    kept: list[str] = []
+    done = 0
+    for at, opening in enumerate(openings):
+        if at >= done and opening in places:
+            end = at + _shared_length(lines, at, *places[opening])
+            kept += [*lines[done:at], *_folded(lines[at:end], least)]
+            done = end
+    return "\n".join([*kept, *lines[done:]])
 
-    def __init__(self) -> None:
-        self._results: list[list[str]] = []
-        self._places: dict[tuple[str, ...], tuple[int, int]] = {}
 
-    def add(self, text: str) -> None:
-        lines = text.split("\n")
-        number = len(self._results)
-        self._results.append(lines)
-        # Backwards, so that a result's first occurrence wins: it has the most after it.
-        for at in range(len(lines) - 3, -1, -1):
-            self._places[lines[at], lines[at + 1], lines[at + 2]] = number, at
+def _openings(lines: list[str]) -> Iterator[Opening]:
+    return zip(lines, lines[1:], lines[2:], strict=False)
 
-    def fold(self, text: str, *, is_read: bool) -> str:
-        least = _LEAST_IN_A_READ if is_read else _LEAST
-        lines = text.split("\n")
-        kept: list[str] = []
-        at = 0
-        while at < len(lines):
-            length = self._match(lines, at)
-            kept += _folded(lines[at : at + length], least) if length else [lines[at]]
-            at += length or 1
-        return "\n".join(kept)
 
-    def _match(self, lines: list[str], at: int) -> int:
-        place = self._places.get(tuple(lines[at : at + 3]))
-        if place is None or place[0] < len(self._results) - LOOK_BACK:
-            return 0
-        earlier, start = self._results[place[0]], place[1]
-        most = min(len(lines) - at, len(earlier) - start)
-        return next((length for length in range(most) if lines[at + length] != earlier[start + length]), most)
+def _places(wanted: set[Opening], earlier: Sequence[str]) -> dict[Opening, tuple[list[str], int]]:
+    """For each opening, the newest result that has it, and its first place there, which has the most after it."""
+    places = {}
+    for result in reversed(earlier):
+        lines = result.split("\n")
+        if wanted.isdisjoint(_openings(lines)):
+            continue
+        for at, opening in enumerate(_openings(lines)):
+            if opening in wanted:
+                wanted.remove(opening)
+                places[opening] = lines, at
+    return places
+
+
+def _shared_length(lines: list[str], at: int, others: list[str], start: int) -> int:
+    most = min(len(lines) - at, len(others) - start)
+    return next((length for length in range(most) if lines[at + length] != others[start + length]), most)
 
 
 def _folded(run: list[str], least: int) -> Iterator[str]:
     """Its first and last words stay, so that the model can find the run, and so does an error that came again."""
-    telling = [at for at, line in enumerate(run) if signs.names(line) and not signs.WRAPPER.match(line)]
+    if sum(map(len, run)) < least:
+        yield from run
+        return
+    telling = [at for at, line in enumerate(run) if signs.has_name(line) and not signs.WRAPPER.match(line)]
     start, end = (telling[0] + 1, telling[-1]) if len(telling) > 2 else (0, 0)
     yield from run[:start]
     for stays, group in groupby(run[start:end], _stays):

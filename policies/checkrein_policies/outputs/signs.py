@@ -2,6 +2,8 @@
 
 import re
 
+from checkrein_policies.long_text import windows
+
 # A framework's own markup, and an exit status. The model reads the rest of the result in their light.
 WRAPPER = re.compile(
     r"</?[a-z_]{3,30}>(?:[^<]{0,40}</?[a-z_]{3,30}>)?\s*$|\d+ characters elided|Observation:|OBSERVATION:"
@@ -19,11 +21,13 @@ _FAILURE = re.compile(
     r"\b(?:ERROR|FAIL|FAILED|FATAL|CRITICAL|Killed|npm ERR)\b|\b(?:[Ee]rror|[Ff]atal)(?:\[\w{1,12}\]| TS\d{1,6})?: "
     r"|^not ok |\b\d{1,9} (?:failed|passed|failing)\b|No such file|command not found|[Pp]ermission denied"
 )
-# One quick search rules out nearly every line, before the two slow patterns above.
+# These rule out nearly every line, before the two slow patterns above. They are apart because a search skips ahead
+# only where each of its branches begins with a plain character.
 _TROUBLE = re.compile(
-    r"rror|xce|Exit|rupt|ail|ault|Timeout|ound|Exist|Iter|aused|panic|ERR|FA[IT]|CRIT|Kill|atal|not ok|passed|such|"
-    r"denied|^E  |^[\w.]{3,200}: "
+    r"Error|error|Exce|Exit|Exist|ERR|Interrupt|Iteration|Failure|Fault|FA[IT]|Fatal|Found|fail|fault|fatal|found"
+    r"|Timeout|Caused|CRIT|Kill|panic|passed|No such|denied"
 )
+_TROUBLED_START = re.compile(r"E  |not ok|[\w.]{3,200}+: ")
 
 # `cat -n`, `grep -n` and diffs put something before the code.
 DEFINITION = re.compile(
@@ -31,13 +35,12 @@ DEFINITION = re.compile(
     r"(?:def|class|function|func|fn|struct|enum|interface|trait|impl|type|module) [\w(]"
     r"|diff --git |@@ |[\s\d]{0,12}#{2,4} \w"
 )
-# A diff's hunk, or numbered lines: source code, whatever command printed it.
-LISTING = re.compile(r"\n(?:@@ -\d| {1,5}\d{1,5}\t)")
 # Six plain words in a row. A comment is full of new words, and would crowd out the code that it describes.
 PROSE = re.compile(r" (?:[a-z]{1,20},? ){6}")
 PATH = re.compile(r"\w/[\w.-]{1,80}\.[A-Za-z]{1,4}\b")
 FRAME = re.compile(r'\s*(?:File "|at \S)')
 
+_LISTING = re.compile(r"\n(?:@@ -\d| {1,5}\d{1,5}\t)")
 _CLASS = re.compile(r"[A-Za-z_][\w.]*(?:: |\s*$)")
 _NAME = re.compile(r"[^\W\d]\w{3,}")
 _NOISE = re.compile(r"\d{3}|\d[a-f]{1,4}\d")
@@ -45,26 +48,40 @@ _NUMBER = re.compile(r"\d+")
 
 
 def is_exception(line: str) -> bool:
-    return bool(_TROUBLE.search(line) and _EXCEPTION.search(line))
+    return _is_troubled(line) and bool(_EXCEPTION.search(line))
 
 
 def is_failure(line: str) -> bool:
     """Whether it reports an exception, any other error, or how a test run ended."""
-    return bool(_TROUBLE.search(line) and (_EXCEPTION.search(line) or _FAILURE.search(line)))
+    return _is_troubled(line) and bool(_EXCEPTION.search(line) or _FAILURE.search(line))
 
 
-def ends_trace(lines: list[str], at: int) -> bool:
-    """Whether it is the line after a Python trace's last frame: an exception, whatever its class is called."""
-    return (
-        at > 0
-        and lines[at - 1].startswith("  ")
-        and bool(_CLASS.match(lines[at]))
-        and any(line.startswith('  File "') for line in lines[max(at - 4, 0) : at])
-    )
+def _is_troubled(line: str) -> bool:
+    return bool(_TROUBLE.search(line) or _TROUBLED_START.match(line))
 
 
-def names(text: str) -> set[str]:
-    return set(_NAME.findall(text))
+def trace_ends(lines: list[str]) -> set[int]:
+    """The line after each Python trace's last frame: an exception, whatever its class is called."""
+    return {
+        at
+        for frame, line in enumerate(lines)
+        if line.startswith('  File "')
+        for at in range(frame + 1, min(frame + 5, len(lines)))
+        if lines[at - 1].startswith("  ") and _CLASS.match(lines[at])
+    }
+
+
+def is_listing(text: str) -> bool:
+    """Whether it holds a diff's hunk, or numbered lines: source code, whatever command printed it."""
+    return any(_LISTING.search(window) for window in windows(text))
+
+
+def has_name(text: str) -> bool:
+    return _NAME.search(text) is not None
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(set(_NAME.findall(text)))
 
 
 def worth(name: str) -> float:

@@ -1,7 +1,9 @@
 """Drops what a terminal would not have left on its screen: control codes, and progress that was drawn over."""
 
 import re
+from collections.abc import Iterable
 
+from checkrein_policies.long_text import PIECE, blocks, split, windows
 from checkrein_policies.outputs.signs import is_failure, shape
 
 _CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[78=>M])")
@@ -29,32 +31,40 @@ def is_drawn(text: str) -> bool:
 
 def is_drawn_in_json(text: str) -> bool:
     """Whether it may hold one of those characters as an escape."""
-    return "\\" in text and _ESCAPED.search(text) is not None
+    return "\\" in text and any(_ESCAPED.search(window) for window in windows(text))
 
 
 def as_shown(text: str) -> str:
     if not is_drawn(text):
         return text
-    lines = _CODE.sub("", text).split("\n")
-    return "\n".join(_last_frames(list(map(_overwritten, lines))))
+    plain = "".join([_CODE.sub("", block) for block in blocks(text)])
+    if not is_drawn(plain):
+        return plain
+    return "\n".join(_last_frames(map(_overwritten, split(plain, "\n"))))
 
 
 def _overwritten(line: str) -> str:
     body = line.rstrip("\r")
     if "\r" not in body and "\b" not in body:
         return line
-    parts = [_backspaced(part) for part in body.split("\r")]
+    parts = [_backspaced(part) for part in split(body, "\r")]
     while len(parts) > 1 and not parts[-1].strip():
         parts.pop()
-    shapes = ["", *map(shape, parts)]
-    # A carriage return can be data, or an old Mac's line end, so only what looks like progress goes.
-    kept = [
-        part
-        for at, part in enumerate(parts[:-1], 1)
-        if not (_PROGRESS.search(part) or (" " in shapes[at] and shapes[at] in (shapes[at - 1], shapes[at + 1])))
-        or (is_failure(part) and shapes[at] != shapes[at + 1])
-    ]
+    kept = [parts[at] for at in range(len(parts) - 1) if not _is_drawn_over(parts, at)]
     return "\r".join([*kept, parts[-1]]) + line[len(body) :]
+
+
+def _is_drawn_over(parts: list[str], at: int) -> bool:
+    """A carriage return can be data, or an old Mac's line end, so only what looks like progress goes."""
+    part, following = parts[at], parts[at + 1]
+    if len(part) > PIECE:
+        return False
+    if is_failure(part) and shape(part) != shape(following[:PIECE]):
+        return False
+    if _PROGRESS.search(part):
+        return True
+    own = shape(part)
+    return " " in own and (own == shape(following[:PIECE]) or (at > 0 and own == shape(parts[at - 1][:PIECE])))
 
 
 def _backspaced(text: str) -> str:
@@ -71,7 +81,7 @@ def _backspaced(text: str) -> str:
     return "".join(screen)
 
 
-def _last_frames(lines: list[str]) -> list[str]:
+def _last_frames(lines: Iterable[str]) -> list[str]:
     """Of the frames of one bar that follow each other, the last. A bar that starts again is another bar."""
     kept: list[str] = []
     bar, done, place = None, 0.0, 0
