@@ -1,6 +1,7 @@
 """The policy's settings, and traces in the shapes that tools give them."""
 
 import json
+import re
 
 import pytest
 from pydantic import ValidationError
@@ -52,6 +53,15 @@ def test_message_keeps_the_exception_alone():
 
 def test_full_changes_nothing():
     assert rewrite(TRACE, mode="full") is None
+
+
+def test_a_trace_that_python_coloured_is_cut():
+    def coloured(text):
+        """As Python 3.13 and later print a frame's place."""
+        place = r'File (".*"), line (\d+), in (\w+)'
+        return re.sub(place, "File \x1b[35m\\1\x1b[0m, line \x1b[35m\\2\x1b[0m, in \x1b[35m\\3\x1b[0m", text)
+
+    assert rewrite(coloured(TRACE)) == coloured(TRIMMED)
 
 
 def test_only_tool_results_are_cut():

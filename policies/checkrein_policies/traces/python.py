@@ -61,4 +61,5 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
     return stack_above_exception(lines, frames, margin)
 
 
-FORMAT = Format(hints=('", line ',), cues=('", line ',), opening=_FRAME, parse=_parse)
+# The hint has no quote, because Python 3.13 puts a colour code after that.
+FORMAT = Format(hints=(", line ",), cues=('", line ',), opening=_FRAME, parse=_parse)
