@@ -196,6 +196,17 @@ def test_numbers_and_odd_strings_in_cut_json_stay_as_written():
     assert rewrite(start + f'"text":{json.dumps(log(2000))}}}', max_tokens=400).startswith(start)
 
 
+@pytest.mark.parametrize("value", ["", None, []])
+def test_a_small_value_under_a_long_key_stays_whole(value):
+    key = "word " * 300
+    cut = json.loads(rewrite(json.dumps({key: value, "output": "x y " * 500}), max_tokens=500))
+    assert cut[key] == value
+
+
+def test_a_key_is_not_tidied_however_far_off_its_colon_is():
+    assert rewrite('{"\\u001b[31mname"' + " " * 30 + ": 1}") is None
+
+
 def test_json_data_is_not_held_to_the_limit_for_logs():
     assert rewrite(json.dumps(list(range(1000))), max_log_tokens=100) is None
 

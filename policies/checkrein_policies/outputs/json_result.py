@@ -150,7 +150,8 @@ class _Cutter:
         return quote(mark(count, unit, advice))
 
     def cut(self, node: _Node, room: float) -> str:
-        if self._tokens(node) <= max(room, _MARK_TOKENS):
+        # A long key may leave no room even for a value that is shorter than any mark.
+        if self._tokens(node) <= max(room, _MARK_TOKENS) or node.size - len(node.key) <= _MARK_TOKENS:
             return node.whole()
         room -= len(node.key) * self._density
         if node.children:
