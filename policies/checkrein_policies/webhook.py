@@ -103,7 +103,8 @@ def _event(outcome: Outcome, kind: str, policy: str | None, reason: str | None, 
     did = "stopped" if kind == "stop" else "gave the model a note in"
     text = (
         f"checkrein {did} session {outcome.session} ({policy}): {detail or reason}\n"
-        f"So far: {spent.calls:,} calls, {spent.tokens:,} tokens, ${spent.usd:,.2f}."
+        f"So far: {spent.calls:,} call{'' if spent.calls == 1 else 's'}, {spent.tokens:,} tokens,"
+        f" ${spent.usd:,.{4 if 0 < spent.usd < 0.01 else 2}f}."
     )
     return {
         # Slack reads <…> as a link or a mention, and the agent chooses its session's id.

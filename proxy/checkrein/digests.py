@@ -35,6 +35,7 @@ _VOLATILE = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _EDGE = 32 << 10
+_LONGEST_ARGUMENTS = 1 << 20
 _canonical = json.JSONEncoder(sort_keys=True).encode
 _outcomes: Cache[int, str] = Cache(4 << 20)
 
@@ -43,10 +44,17 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:24]
 
 
+def parsed_arguments(arguments: str) -> object:
+    """Raises ValueError, also for more than any model writes, whose parsing would hold up other requests."""
+    if len(arguments) > _LONGEST_ARGUMENTS:
+        raise ValueError("too long")
+    return json.loads(arguments)
+
+
 def call_digest(name: str, arguments: str) -> str:
     """Frameworks re-serialise arguments, so their spacing and key order are left out."""
     try:
-        canonical = _canonical(json.loads(arguments or "{}"))
+        canonical = _canonical(parsed_arguments(arguments or "{}"))
     except (ValueError, RecursionError):
         canonical = arguments.strip()
     return digest(name, canonical)

@@ -119,7 +119,7 @@ class Player:
                 number += 1
                 tokens = before.tokens
                 if answer := next((answer for answer in happening.answers if not answer.purpose), None):
-                    self._model.recorded = Request(happening.api, happening.body)
+                    self._model.recorded = engine.viewer.request(happening.api, happening.body)
                     before.add(self._model.recorded, answer.reading)
                 calls = after.calls
                 if not over:

@@ -6,7 +6,7 @@ import functools
 import json
 
 from checkrein.clients.table import ClientTable
-from checkrein.digests import call_digest
+from checkrein.digests import call_digest, parsed_arguments
 from checkrein.history import ToolCall
 from checkrein.wire.views import Action
 
@@ -39,7 +39,7 @@ _remembered = functools.lru_cache(256)(_read_call)
 
 def _command(arguments: str) -> str:
     try:
-        parsed = json.loads(arguments)
+        parsed = parsed_arguments(arguments)
     except (ValueError, RecursionError):
         return arguments
     if not isinstance(parsed, dict):
