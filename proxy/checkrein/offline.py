@@ -34,6 +34,9 @@ class Collected:
     async def write(self, chunk: bytes) -> None:
         self.body += chunk
 
+    def write_at_once(self, chunk: bytes) -> bool:
+        return False
+
     async def end(self, chunk: bytes) -> None:
         self.body += chunk
 

@@ -1,22 +1,19 @@
 """Writes a reply to an aiohttp connection."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from checkrein.stages.downstream import ClientGone
 from checkrein.upstream.interface import Headers
 
-# aiohttp waits for the client once this much is unsent.
-_BACKLOG = 1 << 16
-
 
 class HttpOutlet:
     def __init__(self, request: web.BaseRequest, patience: float) -> None:
         self._request = request
         self._transport = request.transport
-        self._write_now: Callable[..., Awaitable[None]] = request.writer.write
+        self._is_flowing = False
+        """Whether the headers have gone out, and the body goes in chunks."""
         self._patience = patience
         self.response: web.StreamResponse | None = None
 
@@ -31,11 +28,17 @@ class HttpOutlet:
         except ConnectionError:
             raise ClientGone from None
 
-    def write(self, chunk: bytes) -> Awaitable[None]:
+    def write_at_once(self, chunk: bytes) -> bool:
         transport = self._transport
-        if transport and len(chunk) < _BACKLOG and not (transport.is_closing() or transport.get_write_buffer_size()):
-            return self._write_now(chunk, drain=False)
-        return self._send(chunk, last=False)
+        if not (self._is_flowing and transport) or transport.is_closing() or transport.get_write_buffer_size():
+            return False
+        transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        return True
+
+    async def write(self, chunk: bytes) -> None:
+        if chunk and not self.write_at_once(chunk):
+            await self._send(chunk, last=False)
+            self._is_flowing = self.response is not None and "Transfer-Encoding" in self.response.headers
 
     async def end(self, chunk: bytes) -> None:
         await self._send(chunk, last=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from checkrein.counting.prices import to_usd
@@ -31,7 +31,10 @@ class Outlet(Protocol):
 
     async def start(self, status: int, headers: Headers) -> None: ...
 
-    def write(self, chunk: bytes) -> Awaitable[None]: ...
+    async def write(self, chunk: bytes) -> None: ...
+
+    def write_at_once(self, chunk: bytes) -> bool:
+        """A short cut for nearly all of a stream: writes a chunk that is not empty, if that takes no waiting."""
 
     async def end(self, chunk: bytes) -> None: ...
 
@@ -76,13 +79,13 @@ class Downstream:
         if not self.started:
             self.started = True
             await self.outlet.start(200, self._with_own(headers))
-        await self.carry_on(chunk)
+        self._written = time.monotonic()
+        await self.outlet.write(chunk)
 
-    def carry_on(self, chunk: bytes) -> Awaitable[None]:
-        """Writes to a stream that has started."""
+    def write_at_once(self, chunk: bytes) -> bool:
         if self._keeping:
             self._written = time.monotonic()
-        return self.outlet.write(chunk)
+        return self.outlet.write_at_once(chunk)
 
     def keep_alive(self, headers: Headers) -> None:
         """While events are held back, comments keep the client and whatever lies between from timing out."""

@@ -127,7 +127,8 @@ class Reception:
             if flowing and downstream and take_text(chunk):
                 if hold is Hold.ACTIONS:
                     downstream.sent.append(chunk)
-                await downstream.carry_on(chunk)
+                if not downstream.write_at_once(chunk):
+                    await downstream.write(self.headers, chunk)
                 continue
             passing = self._sort(splitter.feed(chunk))
             flowing = self._shown and not (self._holding or self.held or splitter.waiting)

@@ -15,6 +15,8 @@ FORMAT = 1
 """The version of what is stored. A change that older records can't be read under needs a migration and a new number."""
 
 _LARGEST_BATCH = 128
+# While transactions come in company, a batch waits this long for more. A caller that is alone never waits.
+_GATHERING_SECONDS = 0.003
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
@@ -127,6 +129,7 @@ class Store(ABC):
         self.cautions: list[str] = []
         """What in its set-up could make it forget spend."""
         self._queue: list[Job] = []
+        self._in_company = False
         self._worker: asyncio.Task[None] | None = None
 
     def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> asyncio.Future[T]:
@@ -141,6 +144,9 @@ class Store(ABC):
     async def _work(self) -> None:
         try:
             while self._queue:
+                if self._in_company and len(self._queue) < _LARGEST_BATCH:
+                    await asyncio.sleep(_GATHERING_SECONDS)
+                self._in_company = len(self._queue) > 1
                 batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
                 try:
                     await self._commit(batch)

@@ -60,14 +60,16 @@ def event_data(event: bytes) -> bytes:
 def plain_events(shape: type[T], name: str = "") -> Callable[[bytes], list[T]]:
     """Makes a reader for a chunk of whole events, written the usual way, all of one shape. Others give it nothing."""
     head = b"event: %b\ndata: " % name.encode() if name else b"data: "
-    is_plain = re.compile(rb"(?:%b[^\n]+\n\n)+" % re.escape(head)).fullmatch
-    decode, start, seam = msgspec.json.Decoder(shape).decode_lines, len(head), b"\n" + head
+    decode, seam, lines = msgspec.json.Decoder(shape).decode_lines, b"\n" + head, 3 if name else 2
 
     def read(chunk: bytes) -> list[T]:
+        if not chunk.startswith(head) or not chunk.endswith(b"\n\n") or 13 in chunk:
+            return []
         try:
-            return decode(chunk[start:].replace(seam, b"")) if is_plain(chunk) and 13 not in chunk else []
+            events = decode(chunk[len(head) :].replace(seam, b""))
         except (ValueError, RecursionError):
             return []
+        return events if chunk.count(10) == lines * len(events) else []
 
     return read
 
