@@ -8,6 +8,7 @@ import re
 import statistics
 import subprocess
 import time
+from dataclasses import replace
 
 import psutil
 import uvloop
@@ -29,9 +30,9 @@ async def cpu(rig, options):
     if options.litellm:
         servers["litellm"] = rig.litellm(options.litellm)
     for name in options.loads:
-        load, results = LOADS[name], {server: Measured() for server in servers}
+        load, results = replace(LOADS[name], named=options.named), {server: Measured() for server in servers}
         for server in servers.values():
-            await measure(server, Load(2, load.steps, load.stream), Measured())
+            await measure(server, replace(load, turns=2), Measured())
         for round_ in range(options.rounds):
             for label, server in servers.items():
                 if label != "litellm" or not round_:
@@ -168,6 +169,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")
     parser.add_argument("--litellm", metavar="PROGRAM", help="also measure LiteLLM's proxy, from litellm[proxy]")
     parser.add_argument("--loads", nargs="+", default=list(LOADS), choices=list(LOADS))
+    parser.add_argument("--named", action="store_true", help="in `cpu`, each client names its session")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     raise_file_limit()

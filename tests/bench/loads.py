@@ -1,8 +1,9 @@
-"""The benchmark's clients. They send no session id, and check that every reply arrives whole."""
+"""The benchmark's clients. They check that every reply arrives whole."""
 
 import asyncio
 import json
 import random
+import re
 import time
 from dataclasses import dataclass, field
 
@@ -12,43 +13,11 @@ KEY = "sk-benchmark"
 WHOLE_TEXT = "".join(map(word, range(EVENTS)))
 TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
 
-_WORDS = [
-    "request",
-    "handler",
-    "returned",
-    "value",
-    "from",
-    "the",
-    "cache",
-    "while",
-    "loading",
-    "module",
-    "config",
-    "parser",
-    "with",
-    "status",
-    "ok",
-    "for",
-    "each",
-    "item",
-    "in",
-    "queue",
-    "worker",
-    "started",
-    "finished",
-    "build",
-    "step",
-    "test",
-    "case",
-    "passed",
-    "object",
-    "field",
-    "index",
-    "table",
-    "column",
-    "record",
-    "update",
-]
+_WORDS = re.findall(
+    r"\w+",
+    "request handler returned value from the cache while loading module config parser with status ok for each item in"
+    " queue worker started finished build step test case passed object field index table column record update",
+)
 _random = random.Random(7)
 
 
@@ -121,23 +90,30 @@ class Load:
     turns: int
     """For each client, in one round."""
     steps: int | None = None
-    """None: every request is one short message, and so a new session."""
+    """None: every request is one short message, and so a new session or thread."""
     stream: bool = False
+    named: bool = False
+    """Whether each client names its session, which is otherwise inferred."""
 
     async def prepare(self, client, url, clients):
         """A real run has sent its history before, a step at a time, so the first request is not measured."""
-        if self.steps is None:
-            return [None] * clients
-        conversations = [Conversation(self.steps - 1, stream=self.stream) for _ in range(clients)]
-        await asyncio.gather(*(self._turns(client, url, known, Timings(), 1) for known in conversations))
-        return conversations
+        runs = [
+            (
+                self.steps and Conversation(self.steps - 1, stream=self.stream),
+                {"x-checkrein-session": f"run-{_random.random()}"} if self.named else {},
+            )
+            for _ in range(clients)
+        ]
+        if self.steps:
+            await asyncio.gather(*(self._turns(client, url, *run, Timings(), 1) for run in runs))
+        return runs
 
-    async def run(self, client, url, conversations, timings):
-        await asyncio.gather(*(self._turns(client, url, known, timings, self.turns) for known in conversations))
+    async def run(self, client, url, runs, timings):
+        await asyncio.gather(*(self._turns(client, url, *run, timings, self.turns) for run in runs))
 
-    async def _turns(self, client, url, conversation, timings, turns):
+    async def _turns(self, client, url, conversation, headers, timings, turns):
         for _ in range(turns):
-            reply = await call(client, url, conversation or Conversation(0, tools=False), timings)
+            reply = await call(client, url, conversation or Conversation(0, tools=False), timings, headers)
             if conversation:
                 conversation.add(reply)
 
