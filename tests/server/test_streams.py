@@ -3,10 +3,12 @@
 import asyncio
 import itertools
 import json
+import socket
 import threading
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from checkrein.stages import downstream
 from tests.support.model import Turn
@@ -55,6 +57,18 @@ def test_any_framing_is_relayed_byte_for_byte_and_counted(line, api, held, frami
     line.model.script = raw_stream(chunks)
     assert line.post(api, streaming(api, held)).content == b"".join(chunks)
     assert line.books() == (30, 12)
+
+
+def test_a_client_of_http_1_0_gets_a_stream_with_no_chunk_marks(line):
+    """nginx speaks that version to what it stands in front of, unless told otherwise."""
+    stream, body = events("chat", chunks=4), json.dumps(streaming("chat"))
+    line.model.script = raw_stream(stream, gap=0.01)
+    url = URL(line.url)
+    with socket.create_connection((url.host, url.port)) as client:
+        client.sendall(
+            f"POST {url.path}/chat/completions HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        assert client.makefile("rb").read().partition(b"\r\n\r\n")[2] == b"".join(stream)
 
 
 @each_api

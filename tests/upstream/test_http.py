@@ -12,12 +12,14 @@ import subprocess
 import aiohttp
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
 from checkrein.errors import ProxyError
 from checkrein.upstream import connections, http
 from checkrein.upstream.interface import Outgoing
 from tests.support.model import Turn
+from tests.support.proxy import Proxy
 from tests.wire.traffic import PATHS, each_api, events, question, shared_line, streamed_or_not, worded
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
@@ -239,9 +241,34 @@ def certificate(tmp_path_factory):
         pytest.skip("needs openssl to make a certificate")
     path = tmp_path_factory.mktemp("tls") / "provider.pem"
     options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=provider.test"
-    names = ["-addext", "subjectAltName=DNS:provider.test", "-keyout", path, "-out", path]
+    names = ["-addext", "subjectAltName=DNS:provider.test,IP:127.0.0.1", "-keyout", path, "-out", path]
     subprocess.run(["openssl", "req", *options.split(), *names], check=True, capture_output=True)
     return path
+
+
+async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tmp_path, certificate):
+    context, peers, stream = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), [], events("chat")
+    context.load_cert_chain(certificate)
+
+    async def provider(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        assert len(await request.read()) > 900_000
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for event in stream:
+            await response.write(event)
+        return response
+
+    def calls(url):
+        body = question("chat", "word " * 190_000, stream=True, stream_options={"include_usage": True})
+        with Proxy(tmp_path, url, env={"SSL_CERT_FILE": str(certificate)}) as proxy:
+            return [proxy.http.post(proxy.base_url() + PATHS["chat"], json=body).content for _ in range(3)]
+
+    server = RawTestServer(provider)
+    await server.start_server(ssl=context)
+    async with server:
+        assert await asyncio.to_thread(calls, str(server.make_url("/v1"))) == [b"".join(stream)] * 3
+    assert len(set(peers)) == 1
 
 
 def tunnel(certificate, seen):

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from checkrein.errors import ProxyError
 from checkrein.wire import APIS, nesting, sse
+from checkrein.wire.api import Part
 from checkrein.wire.draft import Draft
 from checkrein.wire.request import Request
 from tests.support.data import records
 from tests.wire.inprocess import Canned, sender
 from tests.wire.mutations import as_stream, examples, mutated, rich_reply, rich_request, values
-from tests.wire.traffic import HISTORY, each_api, question, step
+from tests.wire.traffic import HISTORY, each_api, question, step, worded
 
 STREAMS = st.lists(st.sampled_from([b"\n", b"\r", b"\r\n", b"\n\n", b"data:", b"data: ", b" ", b"x", b":"])).map(
     b"".join
@@ -46,6 +47,27 @@ def test_a_stream_cut_anywhere_gives_the_same_events_and_all_its_bytes(stream, c
     events = [event for at, start in enumerate(edges[:-1]) for event in splitter.feed(stream[start : edges[at + 1]])]
     assert b"".join(events) + splitter.rest == stream
     assert list(filter(None, map(sse.event_data, events))) == data_by_the_standard(stream)
+
+
+@each_api
+@examples(50)
+@given(st.data())
+def test_the_short_cut_for_text_reads_what_the_long_way_reads(api, data):
+    listed = [event.data for event in worded(api, chunks=4).events()]
+    first = next(at for at, event in enumerate(worded(api, chunks=4).events()) if event.is_text)
+    following = listed[first + 1 : first + 1 + data.draw(st.integers(1, 5))]
+    following = data.draw(st.just(following) | mutated(following).filter(lambda new: isinstance(new, list)))
+    name = "" if api == "chat" else f"event: {listed[first]['type']}\n"
+    chunk = "".join(f"{name}data: {json.dumps(event)}\n\n" for event in following).encode()
+    short, long = APIS[api].reader(), APIS[api].reader()
+    for event in listed[: first + 1]:
+        short.take(event)
+        long.take(event)
+    if short.take_text(chunk):
+        assert {long.take(event) for event in following} <= {Part.TEXT, Part.OPENING}
+    else:
+        assert repr(following) != repr([listed[first + 1]]), "plain text must take the short cut"
+    assert (short.reading(), short.finished) == (long.reading(), long.finished)
 
 
 def depth(value):
