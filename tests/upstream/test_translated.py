@@ -320,7 +320,7 @@ async def test_tokens_are_counted_without_the_provider():
         assert link.provider.requests == []
 
 
-@pytest.mark.parametrize(("method", "path"), [("GET", "/models"), ("POST", "/files"), ("GET", "/responses")])
+@pytest.mark.parametrize(("method", "path"), [("POST", "/models"), ("POST", "/files"), ("GET", "/responses")])
 async def test_other_routes_are_refused(method, path):
     async with linked("bedrock") as link:
         with pytest.raises(ProxyError) as raised:
