@@ -8,6 +8,8 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from msgspec import Struct
+
 from checkrein.errors import StoreError
 from checkrein.logs import log
 from checkrein.metrics import Metrics
@@ -25,6 +27,20 @@ _POLL = 0.1
 _REAPED_AT_ONCE = 200
 
 
+class _Settlement(Struct):
+    event: UsageEvent
+    caller: Caller
+    also: ledger.Also | None
+    was_reserved: bool
+    uncertain: bool = False
+    """Whether a try that seemed to fail may have gone through."""
+    fault: Exception | None = None
+    """What `also` raised."""
+
+    def work(self, transaction: Transaction) -> Charge | None:
+        return ledger.settle(transaction, self.event, self.also)
+
+
 class Bookkeeper:
     def __init__(self, store: Store, metrics: Metrics, lease: float) -> None:
         self.store = store
@@ -38,19 +54,25 @@ class Bookkeeper:
         self._poll: asyncio.TimerHandle | None = None
         self._upkeep: list[asyncio.Task[None]] = []
         self._store_is_down = False
+        self.transact = store.transact
+        store.on_failure = self._note_failure
 
-    def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> Awaitable[T]:
-        return self.guarded(self.store.transact(work, durable=durable))
+    def _note_failure(self, error: StoreError) -> None:
+        """Counts the store's failures, and logs when they begin. `check` logs when they end."""
+        if error.counted:
+            return
+        error.counted = True
+        self._metrics.store_error()
+        if not self._store_is_down:
+            log(logging.ERROR, "store_unavailable", cause=error.message)
+        self._store_is_down = True
 
     async def guarded(self, operation: Awaitable[T]) -> T:
-        """Counts the store's failures, and logs when they begin and end."""
+        """For what uses the store outside a transaction."""
         try:
             return await operation
         except StoreError as error:
-            self._metrics.store_error()
-            if not self._store_is_down:
-                log(logging.ERROR, "store_unavailable", cause=error.message)
-            self._store_is_down = True
+            self._note_failure(error)
             raise
 
     async def check(self) -> None:
@@ -82,68 +104,64 @@ class Bookkeeper:
     def let_go(self, call: str) -> None:
         self._live.discard(call)
 
-    def settle(
-        self, event: UsageEvent, caller: Caller, also: Callable[[Transaction], None] | None = None
-    ) -> asyncio.Task[None]:
-        """Charges a call exactly once, with `also` in the same transaction. It goes on until the store has it."""
-        return self.in_background(self._settle(event, caller, also))
+    async def settle(self, event: UsageEvent, caller: Caller, also: ledger.Also | None = None) -> None:
+        """Charges a call exactly once, with `also` in the same transaction.
 
-    async def _settle(self, event: UsageEvent, caller: Caller, also: Callable[[Transaction], None] | None) -> None:
-        fault: Exception | None = None
-
-        def work(transaction: Transaction) -> Charge | None:
-            charge = ledger.settle(transaction, event)
-            if charge is not None and also and fault is None:
-                also(transaction)
-            return charge
-
-        was_reserved, failures, uncertain = event.call in self._live, 0, False
+        If this is cancelled, or gives up on the store, the charge goes on in the background until the store has it.
+        """
+        settlement = _Settlement(event, caller, also, event.call in self._live)
         try:
-            while True:
-                try:
-                    charge = await self.transact(work, durable=True)
-                    break
-                except StoreError as error:
-                    failures, uncertain = failures + 1, uncertain or error.uncertain
-                    await asyncio.sleep(min(0.1 * failures, 1))
-                except Exception as error:
-                    if fault or not also:
-                        raise
-                    fault = error  # The provider bills the call all the same, so it is charged without `also`.
+            if await self._try(settlement):
+                return
         except asyncio.CancelledError:
-            _log_unsettled(event, "The proxy shut down while the store was unavailable.")
+            settlement.uncertain = True
+            self.in_background(self._persist(settlement))
             raise
-        finally:
-            self.let_go(event.call)
-        # A try that seemed to fail may have gone through.
-        charge = charge or (event.charge if uncertain else None)
-        if charge and (charge.calls or charge.tokens):
-            self._metrics.charge(event.model, caller, charge)
-        elif charge is None and was_reserved and event.charge.calls:
-            _log_unsettled(event, "The store has forgotten its reservation.")
-        self._wake()
-        if fault:
-            raise fault
-
-    @staticmethod
-    async def settled(settling: asyncio.Task[None]) -> None:
-        # asyncio.wait, at a third of its cost.
-        loop = asyncio.get_running_loop()
-        over = loop.create_future()
-
-        def end(_: object = None) -> None:
-            if not over.done():
-                over.set_result(None)
-
-        settling.add_done_callback(end)
-        timer = loop.call_later(SETTLE_PATIENCE, end)
-        try:
-            await over
-        finally:
-            timer.cancel()
+        settling = self.in_background(self._persist(settlement))
+        await asyncio.wait([settling], timeout=SETTLE_PATIENCE)
         if not settling.done():
             raise StoreError("The store is unavailable, so the reply can't be put on the books.")
         settling.result()
+
+    def settle_later(self, event: UsageEvent, caller: Caller, also: ledger.Also | None) -> asyncio.Task[None]:
+        return self.in_background(self._persist(_Settlement(event, caller, also, event.call in self._live)))
+
+    async def _persist(self, settlement: _Settlement) -> None:
+        failures = 0
+        try:
+            while not await self._try(settlement):
+                failures += 1
+                await asyncio.sleep(min(0.1 * failures, 1))
+        except asyncio.CancelledError:
+            self.let_go(settlement.event.call)
+            _log_unsettled(settlement.event, "The proxy shut down while the store was unavailable.")
+            raise
+
+    async def _try(self, settlement: _Settlement) -> bool:
+        event = settlement.event
+        try:
+            charge = await self.transact(settlement.work, durable=True)
+        except StoreError as error:
+            settlement.uncertain |= error.uncertain
+            return False
+        except Exception as error:
+            if not settlement.also:
+                self.let_go(event.call)
+                raise
+            # The provider bills the call all the same, so it is charged without `also`.
+            settlement.also, settlement.fault = None, error
+            return False
+        self.let_go(event.call)
+        charge = charge or (event.charge if settlement.uncertain else None)
+        if charge and (charge.calls or charge.tokens):
+            self._metrics.charge(event.model, settlement.caller, charge)
+        elif charge is None and settlement.was_reserved and event.charge.calls:
+            _log_unsettled(event, "The store has forgotten its reservation.")
+        if self._waiters:
+            self._wake()
+        if settlement.fault:
+            raise settlement.fault
+        return True
 
     async def wait_for_room(self) -> None:
         """Returns when a call settles here, or soon, since one may have settled in another process."""
@@ -173,7 +191,7 @@ class Bookkeeper:
             try:
                 await chore()
             except StoreError:
-                pass  # `guarded` has counted and logged it, and the next round tries again.
+                pass  # It has been counted and logged, and the next round tries again.
             except Exception as error:
                 log(logging.ERROR, "upkeep_failed", error=error)
             await asyncio.sleep(min(self.lease / 4, 2))

@@ -20,6 +20,7 @@ class StoreError(ProxyError):
         super().__init__(503, "store_unavailable", message, retry=True)
         self.uncertain = uncertain
         """Whether the write may have gone through all the same."""
+        self.counted = False
 
 
 class SetupError(Exception):

@@ -6,6 +6,7 @@ from checkrein import pipeline
 from checkrein.bookkeeper import Bookkeeper
 from checkrein.config.load import Configuration
 from checkrein.config.settings import UpstreamSettings
+from checkrein.counting.estimates import Estimator
 from checkrein.engine import Engine
 from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
@@ -14,6 +15,8 @@ from checkrein.store.memory import MemoryStore
 from checkrein.upstream.interface import Headers, Upstream
 from checkrein.upstream.routing import Route
 from checkrein.wire.api import Api
+
+_LEASE = 3_600
 
 
 class Collected:
@@ -45,7 +48,12 @@ class Offline:
     def __init__(self, configuration: Configuration, model: Upstream) -> None:
         metrics = Metrics(with_callers=bool(configuration.settings.keys))
         route = Route("offline", UpstreamSettings(url="http://offline.invalid"), model)
-        self.engine = Engine(configuration, [route], Bookkeeper(MemoryStore(), metrics, 3_600), metrics)
+        self.engine = Engine(configuration, [route], Bookkeeper(MemoryStore(), metrics, _LEASE), metrics)
+
+    def start_afresh(self) -> None:
+        """Forgets all sessions, and what they have taught the estimates."""
+        self.engine.keeper = Bookkeeper(MemoryStore(), self.engine.metrics, _LEASE)
+        self.engine.estimator = Estimator()
 
     async def request(
         self,

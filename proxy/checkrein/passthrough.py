@@ -16,7 +16,7 @@ from checkrein.stages.downstream import Outlet
 from checkrein.stages.finish import Ending
 from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.passage import Attempt, Inbound, Passage, Plan
-from checkrein.stages.pending import with_pending
+from checkrein.stages.pending import Pending
 from checkrein.stages.plan import check_price, demand_for
 from checkrein.stages.reception import MAX_HELD_BYTES, is_event_stream, read_whole
 from checkrein.stages.reserve import reserve
@@ -46,7 +46,7 @@ _RESPONSE = re.compile(r"/responses/([\w-]+)(/cancel)?")
 
 
 async def pass_through(engine: Engine, inbound: Inbound, outlet: Outlet, method: str, path: str) -> None:
-    passage = Passage(engine, inbound, outlet)
+    passage = Passage.begin(engine, inbound, outlet)
     async with Ending(passage, "other"):
         route, heavy = f"{method} {path}", len(inbound.body) > 1 << 16
         passage.stated = state_session(passage)
@@ -113,7 +113,7 @@ async def _refuse(passage: Passage, stop: Stopped) -> None:
             return False
         return note_stop(replace(stop, by_other_route=True), session, thread)
 
-    passage.stop_is_new = await passage.engine.keeper.transact(with_pending(passage, record))
+    passage.stop_is_new = await passage.engine.keeper.transact(Pending(passage, record))
     announce_stop(passage, stop, "error")
     clients = passage.engine.table.matching(Traits("", "", (), None, passage.inbound.headers))
     await passage.downstream.error(stop_error(stop, clients))
@@ -156,7 +156,7 @@ async def _settle(passage: Passage, attempt: Attempt, bill: tuple[Usage, ...], s
         charge = attempt.plan.demand.input
     passage.open.remove(attempt)
     event = UsageEvent(attempt.id, passage.model, charge, "ok" if attempt.billable else "provider_error", status)
-    await keeper.settled(keeper.settle(event, passage.caller))
+    await keeper.settle(event, passage.caller)
 
 
 async def _settle_background(passage: Passage, response: str, bill: tuple[Usage, ...]) -> None:
@@ -173,4 +173,4 @@ async def _settle_background(passage: Passage, response: str, bill: tuple[Usage,
     call, lease = await keeper.transact(find)
     if lease and bill:
         event = UsageEvent(call, lease.model, price_bill(passage.engine, lease.model, bill), "ok", 200)
-        await keeper.settled(keeper.settle(event, passage.caller))
+        await keeper.settle(event, passage.caller)

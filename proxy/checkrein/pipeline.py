@@ -21,7 +21,7 @@ from checkrein.store.records import Stopped
 
 
 async def handle(engine: Engine, inbound: Inbound, outlet: Outlet) -> Passage:
-    passage = Passage(engine, inbound, outlet)
+    passage = Passage.begin(engine, inbound, outlet)
     async with Ending(passage):
         await read(passage)
         await identify(passage)

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from checkrein.counting.prices import to_usd
 from checkrein.store.base import Transaction
 from checkrein.store.journal import AnyEvent, CallEvent, UsageEvent
-from checkrein.store.ledger import Claim, Standing, open_account
+from checkrein.store.ledger import Books, Claim, open_account
 from checkrein.store.records import Amount, Charge, Session
 from checkrein.windows import format_time
 
@@ -81,7 +81,7 @@ def budget_identity(claim: Claim) -> Report:
 def budget_report(transaction: Transaction, claim: Claim) -> Report:
     limit = claim.limit
     _, account = open_account(transaction, limit.scope, claim.subject, limit.window)
-    balance = Standing(claim, Session("", 0, 0, 0), account, transaction.now).balance
+    balance = Books(transaction, Session("", 0, 0, 0), [claim]).standings[0].balance
     return {
         **budget_identity(claim),
         "unit": limit.unit,

@@ -9,21 +9,21 @@ from checkrein.store.records import Amount, Charge, Session
 _book = ledger._book
 
 
-def never_charges(transaction, lease, event):
-    _book(transaction, lease, replace(event, charge=Charge()))
+def never_charges(transaction, lease, event, also):
+    _book(transaction, lease, replace(event, charge=Charge()), also)
 
 
-def charges_twice(transaction, lease, event):
-    _book(transaction, lease, event)
+def charges_twice(transaction, lease, event, also):
+    _book(transaction, lease, event, also)
     _book(transaction, replace(lease, held=Amount()), event)
 
 
-def keeps_the_reservation(transaction, lease, event):
-    _book(transaction, replace(lease, held=Amount()), event)
+def keeps_the_reservation(transaction, lease, event, also):
+    _book(transaction, replace(lease, held=Amount()), event, also)
 
 
-def forgets_the_totals(transaction, lease, event):
-    _book(transaction, lease, event)
+def forgets_the_totals(transaction, lease, event, also):
+    _book(transaction, lease, event, also)
     session = transaction.get(Session, lease.session)
     session.spent.add(event.charge, -1)
     ledger.save_session(transaction, session)
@@ -36,8 +36,8 @@ class Sabotage(Policy):
     one_in: int
 
     def before_call(self, call):
-        def book(transaction, lease, event):
+        def book(transaction, lease, event, also=None):
             is_due = sum(event.call.encode()) % self.one_in == 0
-            (globals()[self.fault] if is_due else _book)(transaction, lease, event)
+            (globals()[self.fault] if is_due else _book)(transaction, lease, event, also)
 
         ledger._book = book

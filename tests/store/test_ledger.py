@@ -117,8 +117,23 @@ async def test_every_lease_of_a_busy_process_comes_free(store):
 async def test_a_call_is_charged_though_what_was_to_go_with_it_fails(store):
     await store.transact(reserve("call"))
     with pytest.raises(ZeroDivisionError):
-        await keeper_of(store).settle(usage("call"), Caller(), lambda transaction: 1 / 0)
+        await keeper_of(store).settle(usage("call"), Caller(), lambda transaction, session: 1 / 0)
     assert (await read(store, "run", Session)).spent == usage("call").charge
+
+
+async def test_a_call_whose_request_is_cancelled_while_it_settles_is_charged_and_counted_once(store, caplog):
+    await store.transact(reserve("call"))
+    metrics = Metrics(with_callers=False)
+    keeper = Bookkeeper(store, metrics, 60)
+    keeper.hold("call")
+    request = asyncio.ensure_future(keeper.settle(usage("call"), Caller()))
+    await asyncio.sleep(0)
+    assert request.cancel()
+    await asyncio.wait([request])
+    await keeper.close()
+    assert (await read(store, "run", Session)).spent == usage("call").charge
+    assert metrics.registry.get_sample_value("checkrein_tokens_total", {"model": "scripted", "kind": "output"}) == 40
+    assert not caplog.records
 
 
 async def test_a_call_whose_reservation_the_store_has_forgotten_is_logged(store, caplog):

@@ -23,6 +23,7 @@ from tests.support.proxy import Proxy
 from tests.wire.traffic import PATHS, each_api, events, question, shared_line, streamed_or_not, worded
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
+KEPT = OK.replace(b"close", b"keep-alive")
 
 
 @pytest.fixture
@@ -211,6 +212,42 @@ async def test_a_connection_whose_request_was_not_read_to_its_end_is_not_used_ag
         upstream = http.HttpUpstream("test", f"http://{address}", None, 5, ())
         found = await exchanges(upstream, Outgoing("chat", "/x", b" " * (32 << 20)), Outgoing("chat", "/x", b"{}"))
     assert (found, openings) == ([(413, b"")] * 2, [b"POST "] * 2)
+
+
+async def test_what_a_provider_says_unasked_is_not_taken_for_the_next_reply():
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(KEPT)
+        await asyncio.sleep(0.02)
+        writer.write(b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n")
+        said.set()
+
+    said, outgoing = asyncio.Event(), Outgoing("chat", "/x", b"{}")
+    async with listening(serve) as address:
+        upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())
+        answer = await upstream.send(outgoing)
+        assert await answer.read() == b"{}"
+        answer.close()
+        await said.wait()
+        await asyncio.sleep(0.05)
+        assert await exchanges(upstream, outgoing) == [(200, b"{}")]
+
+
+async def test_an_idle_connection_is_closed(monkeypatch):
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(KEPT)
+        rest.set_result(await reader.read())
+
+    monkeypatch.setattr(connections, "_IDLE_SECONDS", 0.05)
+    rest = asyncio.get_running_loop().create_future()
+    async with listening(serve) as address:
+        upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())
+        answer = await upstream.send(Outgoing("chat", "/x", b"{}"))
+        await answer.read()
+        answer.close()
+        assert await asyncio.wait_for(rest, 20) == b""
+        await upstream.close()
 
 
 @pytest.mark.parametrize("odd", [{"headers": [("X-Note", "a\r\nX-Other: b")]}, {"query": "a b"}])

@@ -13,7 +13,6 @@ from checkrein.replay.meter import Meter, size_of
 from checkrein.replay.recordings import Answered, BadRecording, Exchange, Recording
 from checkrein.stages.passage import Passage
 from checkrein.store.journal import ResumeEvent, StopEvent
-from checkrein.store.memory import MemoryStore
 from checkrein.upstream.interface import Answer, Outgoing, Recorded
 from checkrein.wire import APIS
 from checkrein.wire.request import Request
@@ -108,9 +107,8 @@ class Player:
 
     async def play(self, recording: Recording) -> Played:
         engine, played = self._offline.engine, Played(id=recording.id, model=recording.model)
-        store = engine.keeper.store = MemoryStore()
-        engine.estimator = type(engine.estimator)()
-        operations, session = Operations(store), recording.caller.own(_SESSION)
+        self._offline.start_afresh()
+        operations, session = Operations(engine.keeper.store), recording.caller.own(_SESSION)
         before, after = (Meter(_THREADS if recording.is_export else 1) for _ in range(2))
         self._model.meter = after
         number, over, begun = 0, False, False

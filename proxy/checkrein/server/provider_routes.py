@@ -16,8 +16,8 @@ from checkrein.sessions.ids import Caller
 from checkrein.stages.arrive import state_session
 from checkrein.stages.finish import Ending
 from checkrein.stages.passage import Inbound, Passage
-from checkrein.upstream.http import CREDENTIAL_HEADERS, HOP_HEADERS
-from checkrein.upstream.interface import Headers
+from checkrein.upstream.http import CREDENTIAL_HEADERS
+from checkrein.upstream.interface import HOP_HEADERS, Headers
 from checkrein.wire import APIS
 from checkrein.wire.api import Api
 
@@ -81,7 +81,7 @@ class ProviderRoutes:
             caller = self._caller(request)
             body = await read_body(request, engine.settings.upstream_timeout)
         except ProxyError as error:
-            passage = Passage(engine, Inbound(api, b"", caller, request.headers, (), target.prefix), outlet)
+            passage = Passage.begin(engine, Inbound(api, b"", caller, request.headers, (), target.prefix), outlet)
             async with Ending(passage, api.name if target.model_api else "other"):
                 state_session(passage)
                 raise error
@@ -92,7 +92,7 @@ class ProviderRoutes:
                 await pipeline.handle(engine, inbound, outlet)
             else:
                 await pass_through(engine, inbound, outlet, request.method, target.path)
-        return outlet.response or web.Response(status=499)
+        return web.Response(status=499) if outlet.response is None else outlet.response
 
 
 def _refuse_misuse(request: web.BaseRequest, target: Target, draining: bool) -> None:

@@ -1,7 +1,6 @@
 """Places a request in its session and thread."""
 
-from dataclasses import dataclass, field
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein.sessions.fingerprint import Fingerprint
@@ -16,15 +15,14 @@ _HEADS = 16
 _PIN_REFRESH = 3_600
 
 
-@dataclass
-class Visit:
+class Visit(Struct):
     """One request's place. The records are as they were last read; a transaction reads them afresh."""
 
     session: Session
     thread: Thread
     scope: str = ""
     """Where its replies are filed: among its session's if that was stated, else among its caller's."""
-    pins: list[Pin] = field(default_factory=list)
+    pins: list[Pin] = []
     seen: int = 0
     """How many of its messages came with the thread's earlier requests."""
     repeat: bool = False
@@ -34,10 +32,10 @@ class Visit:
     """Its thread's head before it."""
     is_new: bool = False
     """Whether the store can't have anything of its session yet."""
+    thread_key: str = ""
 
-    @property
-    def thread_key(self) -> str:
-        return thread_key(self.session.id, self.thread.number)
+    def __post_init__(self) -> None:
+        self.thread_key = thread_key(self.session.id, self.thread.number)
 
     def move_head(self, session: Session) -> None:
         session.retention = self.session.retention
@@ -51,9 +49,10 @@ class Visit:
 
     def read(self, transaction: Transaction) -> tuple[Session, Thread]:
         """A session that is new has no records until its first call is booked."""
-        session = transaction.get(Session, self.session.id)
-        thread = transaction.get(Thread, self.thread_key)
-        return session or _unused_copy(self.session), thread or replace(self.thread)
+        return transaction.get(Session, self.session.id) or _unused_copy(self.session), self.read_thread(transaction)
+
+    def read_thread(self, transaction: Transaction) -> Thread:
+        return transaction.get(Thread, self.thread_key) or replace(self.thread)
 
     def save_thread(self, transaction: Transaction, thread: Thread) -> None:
         thread.updated = transaction.now
@@ -73,8 +72,7 @@ def _unused_copy(like: Session) -> Session:
     return session
 
 
-@dataclass
-class Arrival:
+class Arrival(Struct):
     """All that is known of a request before the store is asked."""
 
     caller: Caller
@@ -146,11 +144,9 @@ class Arrival:
 
     def _extended(self, transaction: Transaction, session: Session) -> Match | None:
         """The thread whose latest request this one repeats or extends."""
-        heads = {int(head, 16): number for head, number in session.heads.items()}
-        chain = self.fingerprint.chain
-        for length in range(len(chain) - 1, 0, -1):
-            if chain[length] in heads:
-                thread = transaction.get(Thread, thread_key(session.id, heads[chain[length]]))
+        for length in range(len(self.conversation.messages), 0, -1):
+            if number := session.heads.get(self.fingerprint.at(length)):
+                thread = transaction.get(Thread, thread_key(session.id, number))
                 return Match(session.id, thread, length) if thread else None
         return None
 

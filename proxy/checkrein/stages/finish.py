@@ -15,7 +15,7 @@ from checkrein.stages.call_view import spend_of
 from checkrein.stages.downstream import ClientGone
 from checkrein.stages.hooks import run_hook
 from checkrein.stages.passage import Passage
-from checkrein.stages.settle import start_settling
+from checkrein.stages.settle import settle_later
 from checkrein.verdicts import Stop
 
 
@@ -33,7 +33,7 @@ class Ending:
         passage = self._passage
         gone = error is not None and (isinstance(error, ClientGone) or not isinstance(error, Exception))
         try:
-            settling = [start_settling(passage, attempt, abandoned=gone) for attempt in list(passage.open)]
+            settling = [settle_later(passage, attempt, abandoned=gone) for attempt in list(passage.open)]
             if gone:
                 if not passage.downstream.ended:
                     passage.result = "abandoned"

@@ -1,12 +1,11 @@
 """What the stages know about one request."""
 
-import functools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from checkrein.clients.columns import Client
 from checkrein.clients.table import Traits
@@ -31,6 +30,7 @@ from checkrein.wire.draft import Draft
 from checkrein.wire.request import Request
 
 _ANYONE = Caller()
+_LATER: Any = None
 _HEADER_SAFE = "".join(map(chr, range(0x20, 0x7F)))
 
 
@@ -50,8 +50,7 @@ class Inbound(Struct, frozen=True):
     query: str = ""
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     """A call to a provider that the pipeline means to make."""
 
     model: str
@@ -66,13 +65,12 @@ class Plan:
     """Empty for the client's own call; else `retry`, `wrap_up` or `ask`."""
     note: Pin | None = None
     """A message of the proxy's own at its end, to be pinned if the client gets the reply."""
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     limit_output: bool = False
     """Whether the demand's output is the proxy's own choice, and so must be written into the request."""
 
 
-@dataclass(frozen=True)
-class Withdrawal:
+class Withdrawal(Struct, frozen=True):
     """A reply that a policy wants the model to give again."""
 
     policy: str
@@ -80,8 +78,7 @@ class Withdrawal:
     reply: Reply
 
 
-@dataclass(eq=False)
-class Attempt:
+class Attempt(Struct, eq=False):
     """A plan with its reservation, from then until it is settled."""
 
     id: str
@@ -111,79 +108,89 @@ class Attempt:
         return self.reception
 
 
-class Passage:
+class Passage(Struct, eq=False):
+    engine: Engine
+    inbound: Inbound
+    api: Api
+    caller: Caller
+    downstream: Downstream
+    id: str = field(default_factory=new_id)
+    began: float = field(default_factory=time.monotonic)
+
     # Set by `read` and `identify`.
-    request: Request
-    policies: Lineup
-    visit: Visit
-    route: Route
-    conversation: Conversation
-    fingerprint: Fingerprint
-    history: History
-    draft: Draft
+    request: Request = _LATER
+    policies: Lineup = _LATER
+    visit: Visit = _LATER
+    route: Route = _LATER
+    conversation: Conversation = _LATER
+    fingerprint: Fingerprint = _LATER
+    history: History = _LATER
+    draft: Draft = _LATER
+    session: str = ""
+    model: str = ""
+    finishers: Sequence[Installed] = ()
+    heavy: bool = False
+    """Whether its parsing and counting would hold up other requests, and so belong in a thread."""
+    stated: Stated | None = None
+    as_sent: tuple[bytes, bytes, list[bytes]] | None = None
+    """With `journal.content`: the request's fields, tools and items."""
+    is_placed: bool = False
+    continuation: Continuation | None = None
 
-    def __init__(self, engine: Engine, inbound: Inbound, outlet: Outlet) -> None:
-        self.engine = engine
-        self.inbound = inbound
-        self.api = inbound.api
-        self.caller = inbound.caller
-        self.downstream = Downstream(inbound.api, outlet)
-        self.id = new_id()
-        self.began = time.monotonic()
-        self.waited = 0.0
-        """Seconds that were not the proxy's doing: spent on providers, or waiting for budget."""
-        self.model = ""
-        self.finishers: Sequence[Installed] = ()
-        self.heavy = False
-        """Whether its parsing and counting would hold up other requests, and so belong in a thread."""
-        self.stated: Stated | None = None
-        self.as_sent: tuple[bytes, bytes, list[bytes]] | None = None
-        """With `journal.content`: the request's fields, tools and items."""
-        self.is_placed = False
-        self.continuation: Continuation | None = None
-        self.plan: Plan | None = None
-        self.reported_input: int | None = None
-        """What the provider made of the client's own call."""
-        self.calls = 0
-        self.retries = 0
-        self.open: list[Attempt] = []
+    waited: float = 0
+    """Seconds that were not the proxy's doing: spent on providers, or waiting for budget."""
+    plan: Plan | None = None
+    reported_input: int | None = None
+    """What the provider made of the client's own call."""
+    calls: int = 0
+    retries: int = 0
+    open: list[Attempt] = []
 
-        # To go into the store with the next transaction.
-        self.events: list[Event] = []
-        self.contents: dict[str, bytes] = {}
-        self.kept: tuple[KeptRequest, int, str] | None = None
-        self.pins_changed = False
-        self.past_changed = False
-        self.announced = False
-        """Whether the journal has the request's own `call` event."""
+    # To go into the store with the next transaction.
+    events: list[Event] = []
+    contents: dict[str, bytes] = {}
+    kept: tuple[KeptRequest, int, str] | None = None
+    pins_changed: bool = False
+    past_changed: bool = False
+    announced: bool = False
+    """Whether the journal has the request's own `call` event."""
 
-        self.saved: dict[str, int] = {}
-        """The policies that changed the request, and the tokens that each saved."""
-        self.edited: set[int] = set()
-        """The messages that are not as the agent sent them."""
-        self.notices: list[Notice] = []
-        self.watchers: list[Installed] = []
-        self.cut_text = ""
-        self.result = "failed"
-        self.error: Exception | None = None
-        self.stop: Stopped | None = None
-        self.stop_is_new = False
-        self.name_session(self.caller.own(self.id))
+    saved: dict[str, int] = {}
+    """The policies that changed the request, and the tokens that each saved."""
+    edited: set[int] = set()
+    """The messages that are not as the agent sent them."""
+    notices: list[Notice] = []
+    watchers: list[Installed] = []
+    cut_text: str = ""
+    result: str = "failed"
+    error: Exception | None = None
+    stop: Stopped | None = None
+    stop_is_new: bool = False
+    _clients: list[Client] | None = None
+
+    @classmethod
+    def begin(cls, engine: Engine, inbound: Inbound, outlet: Outlet) -> "Passage":
+        passage = cls(engine, inbound, inbound.api, inbound.caller, Downstream(inbound.api, outlet))
+        passage.name_session(inbound.caller.own(passage.id))
+        return passage
 
     def apply(self, policies: Lineup) -> None:
         self.policies, self.finishers = policies, policies.finishers
 
     def place(self, visit: Visit) -> None:
         self.visit, self.is_placed = visit, True
-        self.name_session(visit.session.id)
+        if visit.session.id != self.session:
+            self.name_session(visit.session.id)
 
     def name_session(self, session: str) -> None:
         self.session = session
         self.downstream.headers[HEADER] = header_value(session)
 
-    @functools.cached_property
+    @property
     def clients(self) -> list[Client]:
         """The rows of the table that match this request."""
+        if self._clients is not None:
+            return self._clients
         conversation = self.conversation
         system = "\n".join(message.original for message in conversation.messages[:4] if message.kind == "system")
         traits = Traits(
@@ -193,7 +200,8 @@ class Passage:
             self.request.options.format,
             self.inbound.headers,
         )
-        return self.engine.table.matching(traits)
+        self._clients = self.engine.table.matching(traits)
+        return self._clients
 
     @property
     def acts_in_text(self) -> bool:

@@ -1,6 +1,7 @@
 """What a request has gathered for the store, which goes in with whichever transaction comes next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Generic
 
 from msgspec.structs import replace
 
@@ -21,36 +22,48 @@ def call_event(passage: Passage, call: str, purpose: str = "") -> CallEvent:
     return event
 
 
-def with_pending(passage: Passage, work: Work[T]) -> Callable[[Transaction], T]:
-    """Takes what is pending now, and returns the transaction that stores it together with `work`."""
-    visit, editing = passage.visit, passage.engine.editing
-    gathered: Sequence[Event] = passage.events
-    contents, pins = passage.contents, list(visit.pins) if passage.pins_changed else None
-    passage.events, passage.contents, passage.pins_changed = [], {}, False
+class Pending(Generic[T]):
+    """Takes what is pending now. Called, it is the transaction that stores that together with `work`."""
 
-    is_first, visit.is_new = visit.is_new, False
-    moves_head = bool(visit.left_head) and not passage.announced
+    def __init__(self, passage: Passage, work: Work[T]) -> None:
+        visit = passage.visit
+        self._passage, self._work = passage, work
+        self._events, self._contents = passage.events, passage.contents
+        self._pins = list(visit.pins) if passage.pins_changed else None
+        passage.events, passage.contents, passage.pins_changed = [], {}, False
+        self._is_first, visit.is_new = visit.is_new, False
+        self._moves_head = bool(visit.left_head) and not passage.announced
 
-    def run(transaction: Transaction) -> T:
-        session, thread = visit.unsaved() if is_first else visit.read(transaction)
-        as_read = replace(thread)
-        if moves_head and thread.head == visit.thread.head:
+    def __call__(self, transaction: Transaction) -> T:
+        visit, events = self._passage.visit, self._events.copy()
+        session, thread = visit.unsaved() if self._is_first else visit.read(transaction)
+        result = self._apply(transaction, session, thread, events)
+        save_session(transaction, session, events, thread.number)
+        return result
+
+    def with_charge(self, transaction: Transaction, session: Session) -> list[Event]:
+        """The same, for a transaction that has read the session and will save it."""
+        events = self._events.copy()
+        self._apply(transaction, session, self._passage.visit.read_thread(transaction), events)
+        return events
+
+    def _apply(self, transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> T:
+        passage = self._passage
+        visit, as_read = passage.visit, replace(thread)
+        if self._moves_head and thread.head == visit.thread.head:
             visit.move_head(session)
-        events = list(gathered)
-        if pins is not None:
-            visit.save_pins(transaction, thread, pins)
-        transaction.writes.contents += [(session.id, name, content) for name, content in contents.items()]
-        result = work(transaction, session, thread, events)
+        if self._pins is not None:
+            visit.save_pins(transaction, thread, self._pins)
+        if self._contents:
+            transaction.writes.contents += [(session.id, name, content) for name, content in self._contents.items()]
+        result = self._work(transaction, session, thread, events)
         thread.past_changed |= passage.past_changed
         if thread.number:
-            thread.configuration = editing
+            thread.configuration = passage.engine.editing
             for event in events:
-                if isinstance(event, CallEvent) and event.request and passage.kept:
+                if passage.kept and isinstance(event, CallEvent) and event.request:
                     thread.kept = (event.call, *passage.kept[1:])
             if thread != as_read:
                 visit.save_thread(transaction, thread)
-        save_session(transaction, session, events, thread.number)
         visit.session = session
         return result
-
-    return run

@@ -1,6 +1,5 @@
 """Turns the edited history into a request for the provider, and estimates the most that it can cost."""
 
-import dataclasses
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
@@ -150,7 +149,7 @@ def _with_message(passage: Passage, policy: str, text: str, purpose: str) -> Pla
     )
     # Once the model has answered it, the message is part of the past: a cache and a signature depend on it.
     note = Pin("message", policy, *passage.conversation.address(-1), text) if passage.history.messages else None
-    return dataclasses.replace(
+    return replace(
         plan,
         fields=fields,
         demand=replace(demand, input=charge),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from checkrein.errors import ProxyError, StoreError
 from checkrein.logs import log
 from checkrein.stages.passage import Attempt, Passage, Plan
-from checkrein.stages.pending import call_event, with_pending
+from checkrein.stages.pending import Pending, call_event
 from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, StopEvent
 from checkrein.store.ledger import Books, Decision
@@ -62,7 +62,7 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
     keeper.hold(attempt.id)
     began = time.monotonic()
     try:
-        while (decision := await keeper.transact(with_pending(passage, admit))).wait is not None:
+        while (decision := await keeper.transact(Pending(passage, admit))).wait is not None:
             await _wait(passage, is_blocked, began + decision.wait)
     except StoreError as error:
         if not error.uncertain:

@@ -1,7 +1,7 @@
 """`settle` and `reply`: a call goes on the books, durably, and only then does its last byte go out."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from checkrein.errors import ProxyError
 from checkrein.history import Reply
@@ -11,7 +11,7 @@ from checkrein.sessions.links import file_reply
 from checkrein.stages.charges import charge_for
 from checkrein.stages.content import kept_reply
 from checkrein.stages.passage import Attempt, Passage
-from checkrein.stages.pending import with_pending
+from checkrein.stages.pending import Pending
 from checkrein.store import ledger
 from checkrein.store.base import Transaction
 from checkrein.store.journal import Event, UsageEvent
@@ -51,7 +51,7 @@ def remember_ids(passage: Passage, ids: Sequence[str], continuation: Continuatio
         transaction.put(passage.caller.own(name), continuation, expires)
 
 
-def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], None]:
+def _acceptance(passage: Passage, attempt: Attempt) -> Pending[None]:
     """The transaction that records that the client gets this attempt's reply."""
     plan, visit, reading = attempt.plan, passage.visit, attempt.received.reading
     reply = passage.engine.viewer.reply(reading)
@@ -86,16 +86,16 @@ def _acceptance(passage: Passage, attempt: Attempt) -> Callable[[Transaction], N
         if plan.claims:
             passage.downstream.books = ledger.Books(transaction, session, plan.claims)
 
-    return with_pending(passage, work)
+    return Pending(passage, work)
 
 
-def _left_unanswered(passage: Passage, text: str) -> Callable[[Transaction], None]:
+def _left_unanswered(passage: Passage, text: str) -> Pending[None]:
     def work(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> None:
         thread.unanswered = True
         if text:  # A client that was interrupted may keep the part that it got.
             remember_reply(passage, Reply(text), transaction)
 
-    return with_pending(passage, work)
+    return Pending(passage, work)
 
 
 def _result(attempt: Attempt, abandoned: bool) -> str:
@@ -106,15 +106,16 @@ def _result(attempt: Attempt, abandoned: bool) -> str:
     )
 
 
-def start_settling(
-    passage: Passage, attempt: Attempt, *, accepted: bool = False, abandoned: bool = False
-) -> asyncio.Task[None]:
-    """The one place where a call is settled. It goes on even if the request is cancelled."""
+def _is_running(attempt: Attempt) -> bool:
+    reading = attempt.reception and attempt.reception.reading
+    return bool(reading and reading.running and reading.id and not reading.bill)
+
+
+def _bill(
+    passage: Passage, attempt: Attempt, *, accepted: bool, abandoned: bool
+) -> tuple[UsageEvent, ledger.Also | None]:
     engine, plan, reception = passage.engine, attempt.plan, attempt.reception
-    passage.open.remove(attempt)
-    reading = reception.reading if reception else Reading()
-    if reading.running and reading.id and not reading.bill:
-        return engine.keeper.in_background(_leave_running(passage, attempt))
+    reading, succeeded = reception.reading if reception else Reading(), attempt.succeeded
     charge = charge_for(engine, attempt, passage.request.options.tier if plan.purpose != "other" else "")
     plain = plan.counted and len(reading.bill) == 1 and not charge.estimated and charge.all_input
     if plain and (plan.purpose == "ask" or not (passage.conversation.is_partly_hidden or passage.request.brings_more)):
@@ -122,13 +123,12 @@ def start_settling(
     event = UsageEvent(attempt.id, plan.model, charge, _result(attempt, abandoned))
     if reception:
         event.status, event.reply = reception.status, kept_reply(passage, reading)
-    also = None
     # A client that leaves once the model has finished may well carry that reply in its next request.
-    if attempt.succeeded and (accepted or (abandoned and plan.purpose == "" and attempt.received.finished)):
-        also = _acceptance(passage, attempt)
-    elif plan.purpose in ("", "retry") and (abandoned or not attempt.succeeded):
-        also = _left_unanswered(passage, reading.text)
-    return engine.keeper.settle(event, passage.caller, also)
+    if succeeded and (accepted or (abandoned and plan.purpose == "" and attempt.received.finished)):
+        return event, _acceptance(passage, attempt).with_charge
+    if plan.purpose in ("", "retry") and (abandoned or not succeeded):
+        return event, _left_unanswered(passage, reading.text).with_charge
+    return event, None
 
 
 async def _leave_running(passage: Passage, attempt: Attempt) -> None:
@@ -146,7 +146,22 @@ async def _leave_running(passage: Passage, attempt: Attempt) -> None:
 
 
 async def settle(passage: Passage, attempt: Attempt, *, accepted: bool = False) -> None:
-    await passage.engine.keeper.settled(start_settling(passage, attempt, accepted=accepted))
+    """The call is charged even if the request is cancelled meanwhile."""
+    if _is_running(attempt):
+        await asyncio.shield(settle_later(passage, attempt, abandoned=False))
+        return
+    passage.open.remove(attempt)
+    event, also = _bill(passage, attempt, accepted=accepted, abandoned=False)
+    await passage.engine.keeper.settle(event, passage.caller, also)
+
+
+def settle_later(passage: Passage, attempt: Attempt, *, abandoned: bool) -> asyncio.Task[None]:
+    """For a request that can't wait."""
+    passage.open.remove(attempt)
+    if _is_running(attempt):
+        return passage.engine.keeper.in_background(_leave_running(passage, attempt))
+    event, also = _bill(passage, attempt, accepted=False, abandoned=abandoned)
+    return passage.engine.keeper.settle_later(event, passage.caller, also)
 
 
 async def accept(passage: Passage, settled: Attempt) -> Attempt:

@@ -15,7 +15,7 @@ from checkrein.stages.forms import Form, form_for
 from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.hooks import run_hook, text_result
 from checkrein.stages.passage import Attempt, Passage, header_value
-from checkrein.stages.pending import call_event, with_pending
+from checkrein.stages.pending import Pending, call_event
 from checkrein.stages.plan import count_input, plan_wrap_up
 from checkrein.stages.reserve import storable
 from checkrein.stages.settle import remember_ids, remember_reply
@@ -136,7 +136,7 @@ async def end_run(passage: Passage, stop: Stopped) -> None:
             remember_ids(passage, [reading.id, passage.downstream.already_sent().id], continuation, transaction)
         return note_stop(kept, session, thread)
 
-    passage.stop_is_new = await engine.keeper.transact(with_pending(passage, record), durable=True)
+    passage.stop_is_new = await engine.keeper.transact(Pending(passage, record), durable=True)
     announce_stop(passage, stop, kind)
     if body is None:
         await passage.downstream.error(stop_error(stop, passage.clients))

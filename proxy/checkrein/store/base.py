@@ -57,7 +57,7 @@ def _without_surrogates(value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-class Row(msgspec.Struct, frozen=True):
+class Row(msgspec.Struct, frozen=True, gc=False):
     value: bytes
     expires: float
     rank: float | None
@@ -72,9 +72,9 @@ class Writes(msgspec.Struct):
     """Session, digest, bytes."""
 
 
-def _name(kind: type[Record], key: str) -> str:
-    # A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch.
-    return f"{kind.kind}:{key if key.isascii() else key.encode(errors='backslashreplace').decode()}"
+def _storable(key: str) -> str:
+    """A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch."""
+    return key.encode(errors="backslashreplace").decode()
 
 
 class Transaction:
@@ -87,7 +87,7 @@ class Transaction:
         self._want = want
 
     def get(self, kind: type[R], key: str) -> R | None:
-        name, rows = _name(kind, key), self.writes.rows
+        name, rows = f"{kind.kind}:{key if key.isascii() else _storable(key)}", self.writes.rows
         if name in rows:
             row = rows[name]
             return decode(kind, row.value) if row else None
@@ -97,13 +97,14 @@ class Transaction:
     def want(self, kind: type[Record], keys: Iterable[str]) -> None:
         """Says what will be read, so that a remote store can fetch it in one trip."""
         if self._want:
-            self._want([_name(kind, key) for key in keys])
+            self._want([f"{kind.kind}:{_storable(key)}" for key in keys])
 
     def put(self, key: str, record: Record, expires: float, rank: float | None = None) -> None:
-        self.writes.rows[_name(type(record), key)] = Row(encode(record), expires, rank)
+        name = f"{record.kind}:{key if key.isascii() else _storable(key)}"
+        self.writes.rows[name] = Row(encode(record), expires, rank)
 
     def delete(self, kind: type[Record], key: str) -> None:
-        self.writes.rows[_name(kind, key)] = None
+        self.writes.rows[f"{kind.kind}:{key if key.isascii() else _storable(key)}"] = None
 
 
 class Job(msgspec.Struct):
@@ -128,6 +129,8 @@ class Store(ABC):
         self.clock: Callable[[], float] = time.time
         self.cautions: list[str] = []
         """What in its set-up could make it forget spend."""
+        self.on_failure: Callable[[StoreError], None] = lambda error: None
+        """Hears of each transaction that the store fails, as its caller does."""
         self._queue: list[Job] = []
         self._in_company = False
         self._worker: asyncio.Task[None] | None = None
@@ -158,15 +161,20 @@ class Store(ABC):
                         for job in self._queue:
                             job.error = StoreError(error.message)
                         batch, self._queue = batch + self._queue, []
-                for job in batch:
-                    if job.done.cancelled():
-                        continue
-                    if job.error is None:
-                        job.done.set_result(job.result)
-                    else:
-                        job.done.set_exception(job.error)
+                self._answer(batch)
         finally:
             self._worker = None
+
+    def _answer(self, batch: Sequence[Job]) -> None:
+        for job in batch:
+            if job.done.cancelled():
+                continue
+            if job.error is None:
+                job.done.set_result(job.result)
+                continue
+            job.done.set_exception(job.error)
+            if isinstance(job.error, StoreError):
+                self.on_failure(job.error)
 
     def _run(self, batch: Sequence[Job], read: Read, want: Want | None = None) -> Writes:
         """Runs each job on top of those before it. One that raises leaves no writes."""

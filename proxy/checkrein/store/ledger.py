@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from checkrein.counting.prices import to_picos, to_usd
 from checkrein.durations import format_duration
 from checkrein.limits import Balance, Limit, Scope, Unit
 from checkrein.store.base import Transaction
-from checkrein.store.journal import UsageEvent, save_session
+from checkrein.store.journal import Event, UsageEvent, save_session
 from checkrein.store.records import DAY, FIELDS, Account, Amount, Charge, Lease, Session, Stopped
 from checkrein.windows import format_time, window_end
 
@@ -22,6 +22,9 @@ BUDGET_REASONS: dict[Unit, str] = {
     "duration": "time_budget_exceeded",
 }
 _NOUNS: dict[Unit, str] = {"tokens": "token", "usd": "cost", "calls": "call", "duration": "time"}
+
+Also = Callable[[Transaction, Session], Sequence[Event]]
+"""Goes with a charge: it may change the charged session before that is saved, and returns further events."""
 
 
 @dataclass(frozen=True)
@@ -80,21 +83,18 @@ def save_account(transaction: Transaction, key: str, account: Account) -> None:
     transaction.put(key, account, expires, rank=account.ends or 1e18)
 
 
-class Standing:
+class Standing(Struct):
     """Where one claim stands, in whole tokens, picodollars or calls, or in seconds."""
 
-    def __init__(self, claim: Claim, session: Session, account: Account | None, now: float) -> None:
-        self.claim, self.account = claim, account
-        self.unit = unit = claim.limit.unit
-        self._book, field = account or session, FIELDS[unit]
-        self.limit: float = claim.ceiling + getattr(self._book.granted, field)
-        self.used: float = (
-            now - session.created if unit == "duration" else getattr(account.used if account else session.spent, field)
-        )
+    claim: Claim
+    unit: Unit
+    book: Session | Account
+    limit: float
+    used: float
 
     def is_blocked(self, need: Amount) -> bool:
         """Whether other calls' reservations leave no room for this one."""
-        if self.claim.shadow or not self.claim.limit.hard or not (held := self._book.held.of(self.unit)):
+        if self.claim.shadow or not self.claim.limit.hard or not (held := self.book.held.of(self.unit)):
             return False
         return self.used + held + need.of(self.unit) > self.limit
 
@@ -117,8 +117,8 @@ class Standing:
         figures = f"{used} of {allowed}{f' {self.unit}' if self.unit in ('tokens', 'calls') else ''} used"
         detail = f"the {whose}{_NOUNS[self.unit]} budget is used up ({figures}"
         detail += ")" if self.used >= self.limit else f", and the next call {self._need(demand)})"
-        if self.account and self.account.ends:
-            detail += f"; it resets at {format_time(self.account.ends)}"
+        if isinstance(self.book, Account) and self.book.ends:
+            detail += f"; it resets at {format_time(self.book.ends)}"
         numbers = {"used": round(balance.used, 3) if self.unit == "duration" else balance.used, "limit": balance.limit}
         return Stopped(BUDGET_REASONS[self.unit], detail, self.claim.policy, figures=numbers)
 
@@ -147,12 +147,16 @@ class Books:
         self.accounts: dict[str, Account] = {}
         self.standings: list[Standing] = []
         for claim in claims:
-            account = None
-            if claim.limit.scope != "session":
-                key, account = open_account(transaction, claim.limit.scope, claim.subject, claim.limit.window)
-                account = self.accounts.setdefault(key, account)
-                account.limits.setdefault(claim.policy, {})[claim.limit.unit] = claim.limit.amount
-            self.standings.append(Standing(claim, session, account, transaction.now))
+            unit, account = claim.limit.unit, None if claim.limit.scope == "session" else self._account(claim)
+            book, spent, name = account or session, account.used if account else session.spent, FIELDS[unit]
+            used = transaction.now - session.created if unit == "duration" else getattr(spent, name)
+            self.standings.append(Standing(claim, unit, book, claim.ceiling + getattr(book.granted, name), used))
+
+    def _account(self, claim: Claim) -> Account:
+        key, account = open_account(self.transaction, claim.limit.scope, claim.subject, claim.limit.window)
+        account = self.accounts.setdefault(key, account)
+        account.limits.setdefault(claim.policy, {})[claim.limit.unit] = claim.limit.amount
+        return account
 
     def decide(self, demand: Demand) -> Decision:
         decision = Decision(demand.output)
@@ -242,7 +246,7 @@ def renew(transaction: Transaction, calls: Sequence[str], seconds: float) -> Non
             save_lease(transaction, call, lease, seconds)
 
 
-def settle(transaction: Transaction, event: UsageEvent) -> Charge | None:
+def settle(transaction: Transaction, event: UsageEvent, also: Also | None = None) -> Charge | None:
     """Charges a call and frees its reservation. The lease goes with that, so a second try changes nothing."""
     lease = transaction.get(Lease, event.call)
     if lease is None:
@@ -252,7 +256,7 @@ def settle(transaction: Transaction, event: UsageEvent) -> Charge | None:
         correction.add(event.charge)
         correction.add(lease.if_lost, -1)
         event = UsageEvent(event.call, event.model, correction, "late", event.status, event.reply)
-    _book(transaction, lease, event)
+    _book(transaction, lease, event, also)
     transaction.delete(Lease, event.call)
     return event.charge
 
@@ -279,7 +283,7 @@ def reap(transaction: Transaction, calls: Sequence[str], grace: float) -> list[L
     return lost
 
 
-def _book(transaction: Transaction, lease: Lease, event: UsageEvent) -> None:
+def _book(transaction: Transaction, lease: Lease, event: UsageEvent, also: Also | None = None) -> None:
     for key in lease.accounts:
         if account := transaction.get(Account, key):
             account.held.add(lease.held, -1)
@@ -288,4 +292,4 @@ def _book(transaction: Transaction, lease: Lease, event: UsageEvent) -> None:
     if session := transaction.get(Session, lease.session):
         session.held.add(lease.held, -1)
         session.spent.add(event.charge)
-        save_session(transaction, session, [event], lease.thread)
+        save_session(transaction, session, [event, *also(transaction, session)] if also else [event], lease.thread)

@@ -1,14 +1,17 @@
-"""Exchanges with one host, on aiohttp's pool of connections and its parser.
+"""Exchanges with one host, on aiohttp's connector and its parser.
 
 `ClientSession` is left out. What it adds (cookies, redirects, default headers) a proxy has to switch off, and it would
-still take an eighth of a small request's CPU. The price is two methods that aiohttp doesn't document, on the
-connection's protocol: `set_response_params` and `read`.
+still take an eighth of a small request's CPU. The price is a part that aiohttp doesn't document, on the connection's
+protocol: `set_response_params`, `read`, `should_close` and `set_exception`.
 """
 
 import asyncio
 import base64
+import errno
+import math
 import time
 import urllib.request
+from collections.abc import Mapping
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -17,12 +20,13 @@ from yarl import URL
 
 from checkrein.config.settings import is_loopback
 from checkrein.errors import ProxyError, bad_request
-from checkrein.upstream.interface import Headers
+from checkrein.upstream.interface import HOP_HEADERS, Headers
 
 _CONNECTING = aiohttp.ClientTimeout(sock_connect=15, connect=45)
 # Below the five seconds after which uvicorn and Node close an idle connection: a call can't be sent twice.
 _IDLE_SECONDS = 4
 _LONGEST_HEADER = 1 << 16
+_NOT_RELAYED = HOP_HEADERS | {"alt-svc", "strict-transport-security"}
 _BREAKS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -49,7 +53,8 @@ class Host:
         self._origin = url.origin()
         self._patience = patience
         self._proxy = URL(proxy) if (proxy := proxy_for(url)) else None
-        self._pool: tuple[aiohttp.TCPConnector, aiohttp.ClientRequest] | None = None
+        self._connector: aiohttp.TCPConnector | None = None
+        self._idle: dict[_Line, None] = {}
         self._before_path = ""
         self._own_headers = [("Host", url.host_port_subcomponent or ""), ("Accept-Encoding", "gzip, deflate")]
         if self._proxy and url.scheme == "http":
@@ -67,27 +72,42 @@ class Host:
 
     async def send(self, head: bytes, body: bytes) -> "Exchange":
         """Returns when the reply's headers have come."""
-        if self._pool is None:
-            place = aiohttp.ClientRequest("GET", self._origin, proxy=self._proxy, loop=asyncio.get_running_loop())
-            self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS), place
-        connector, place = self._pool
+        line = self._reuse() or await self._connect()
         try:
-            connection = await connector.connect(place, [], _CONNECTING)
+            line.send(head, body)
+            message, content = await line.protocol.read()
+            while message.code < 200:  # Such as 103 Early Hints, which the real reply follows.
+                message, content = await line.protocol.read()
+        except BaseException as error:
+            line.close()
+            if isinstance(error, _BREAKS):
+                raise _failure(self._name, error) from None
+            raise
+        return Exchange(self._name, line, message.code, message.headers, content)
+
+    def _reuse(self) -> "_Line | None":
+        while self._idle:
+            line, _ = self._idle.popitem()
+            if line.is_clean and time.monotonic() < line.deadline:
+                return line
+            line.close()
+        return None
+
+    async def _connect(self) -> "_Line":
+        self._connector = self._connector or aiohttp.TCPConnector(limit=0)
+        place = aiohttp.ClientRequest("GET", self._origin, proxy=self._proxy, loop=asyncio.get_running_loop())
+        try:
+            return _Line(await self._connector.connect(place, [], _CONNECTING), self._patience, self._idle)
         except _BREAKS as error:
             advice = "Check its `url`, and the proxy that the environment names." if self._proxy else "Check its `url`."
             message = f"Can't connect to {self._name}: {_cause(error)}. {advice}"
             raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
-        exchange = Exchange(self._name, connection, self._patience)
-        try:
-            await exchange.begin(head, body)
-        except BaseException:
-            exchange.close()
-            raise
-        return exchange
 
     async def close(self) -> None:
-        if self._pool is not None:
-            await self._pool[0].close()
+        for line in list(self._idle):
+            line.close()
+        if self._connector is not None:
+            await self._connector.close()
 
 
 def _cause(error: Exception) -> str:
@@ -98,73 +118,112 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or "no answer"
 
 
-class Exchange:
-    """One request and its reply."""
-
-    # Set by `begin`.
-    status: int
-    headers: Headers
-
-    def __init__(self, name: str, connection: Connection, patience: float) -> None:
-        self._name = name
-        self._connection = connection
-        self._content: aiohttp.StreamReader | None = None
-        self._patience = patience
-        # One timer for the whole exchange: aiohttp's `sock_read` would set a new one for every chunk.
-        self._waiting_since: float | None = time.monotonic()
-        self._timer = asyncio.get_running_loop().call_later(patience, self._watch)
-
-    async def begin(self, head: bytes, body: bytes) -> None:
-        protocol, transport = self._connection.protocol, self._connection.transport
-        if protocol is None or transport is None or transport.is_closing():
-            raise self._failure(ConnectionResetError())
-        protocol.set_response_params(
-            skip_payload=head.startswith(b"HEAD "), read_until_eof=True, max_field_size=_LONGEST_HEADER
+def _failure(name: str, error: Exception) -> ProxyError:
+    if isinstance(error, TimeoutError):
+        return ProxyError(
+            504, "upstream_timeout", f"No word from {name} for longer than `upstream_timeout`.", retry=True
         )
-        if body or not head.startswith((b"GET ", b"HEAD ")):
-            head += b"\r\nContent-Length: %d" % len(body)
-        transport.writelines((head, b"\r\n\r\n", body) if body else (head, b"\r\n\r\n"))
-        try:
-            message, content = await protocol.read()
-            while message.code < 200:  # Such as 103 Early Hints, which the real reply follows.
-                message, content = await protocol.read()
-        except _BREAKS as error:
-            raise self._failure(error) from None
-        self.status, self.headers = message.code, list(message.headers.items())
-        self._content, self._waiting_since = content, None
+    return ProxyError(502, "upstream_broke", f"The call to {name} broke off ({type(error).__name__}).", retry=True)
+
+
+class _Line:
+    """A connection, which keeps one parser and one timer through all its exchanges."""
+
+    def __init__(self, connection: Connection, patience: float, idle: "dict[_Line, None]") -> None:
+        if connection.protocol is None or connection.transport is None:
+            connection.close()
+            raise ConnectionResetError(errno.ECONNRESET, "the connection was closed at once")
+        self.protocol, self._transport = connection.protocol, connection.transport
+        self.patience = patience
+        self.deadline = math.inf
+        """When it will have been silent, or idle, for too long."""
+        self.content: aiohttp.StreamReader | None = None
+        self._connection = connection
+        self._idle = idle
+        self._skips_body: bool | None = None
+        self._watch()
 
     def _watch(self) -> None:
-        silence = time.monotonic() - self._waiting_since if self._waiting_since else 0
-        if silence < self._patience:
-            self._timer = asyncio.get_running_loop().call_later(max(self._patience - silence, 0.01), self._watch)
-        elif self._content is not None:
-            self._content.set_exception(TimeoutError())
-        elif (protocol := self._connection.protocol) is not None:
-            protocol.set_exception(TimeoutError())
+        left = self.deadline - time.monotonic()
+        if left > 0:
+            # No deadline that is set meanwhile can come sooner than this.
+            pause = min(left, self.patience, _IDLE_SECONDS)
+            self._timer = asyncio.get_running_loop().call_later(max(pause, 0.01), self._watch)
+        elif self in self._idle:
+            self.close()
+        else:
+            self.protocol.set_exception(TimeoutError())
+            if self.content is not None:
+                self.content.set_exception(TimeoutError())
 
-    async def read(self) -> bytes:
-        assert self._content is not None
-        self._waiting_since = time.monotonic()
-        try:
-            return await self._content.readany()
-        except _BREAKS as error:
-            raise self._failure(error) from None
-        finally:
-            self._waiting_since = None
+    @property
+    def is_clean(self) -> bool:
+        """Whether it can take a request. A provider may answer one before it has read all of it."""
+        transport = self._transport
+        return not (transport.is_closing() or transport.get_write_buffer_size() or self.protocol.should_close)
 
-    def _failure(self, error: Exception) -> ProxyError:
-        if isinstance(error, TimeoutError):
-            message = f"No word from {self._name} for longer than `upstream_timeout`."
-            return ProxyError(504, "upstream_timeout", message, retry=True)
-        message = f"The call to {self._name} broke off ({type(error).__name__})."
-        return ProxyError(502, "upstream_broke", message, retry=True)
+    def send(self, head: bytes, body: bytes) -> None:
+        if self._transport.is_closing():
+            raise ConnectionResetError
+        if (skips_body := head.startswith(b"HEAD ")) is not self._skips_body:
+            self._skips_body = skips_body
+            self.protocol.set_response_params(
+                skip_payload=skips_body, read_until_eof=True, max_field_size=_LONGEST_HEADER
+            )
+        if body:
+            self._transport.writelines((head, b"\r\nContent-Length: %d\r\n\r\n" % len(body), body))
+        else:
+            length = b"" if skips_body or head.startswith(b"GET ") else b"\r\nContent-Length: 0"
+            self._transport.write(b"%b%b\r\n\r\n" % (head, length))
+        self.deadline = time.monotonic() + self.patience
+
+    def rest(self) -> None:
+        self.content, self.deadline = None, time.monotonic() + _IDLE_SECONDS
+        self._idle[self] = None
 
     def close(self) -> None:
         self._timer.cancel()
-        transport = self._connection.transport
-        # A provider may answer before it has read all of the request. The rest must not precede the next one.
-        if transport is not None and transport.get_write_buffer_size():
-            transport.abort()
-        elif self._content is not None and self._content.at_eof():
-            self._connection.release()
+        self._idle.pop(self, None)
+        if not self._transport.is_closing() and self._transport.get_write_buffer_size():
+            self._transport.abort()
         self._connection.close()
+
+
+class Exchange:
+    """A reply whose headers have come."""
+
+    def __init__(
+        self, name: str, line: _Line, status: int, headers: Mapping[str, str], content: aiohttp.StreamReader
+    ) -> None:
+        self.status = status
+        self.headers: Headers = [
+            (name, value)
+            for name, value in headers.items()
+            if name.lower() not in _NOT_RELAYED
+            # aiohttp reads control characters, but refuses to write them.
+            and (value.isprintable() or value.replace("\t", "").isprintable())
+        ]
+        self._name = name
+        self._line = line
+        self._content = line.content = content
+        self._is_closed = False
+        line.deadline = math.inf
+
+    async def read(self) -> bytes:
+        line = self._line
+        line.deadline = time.monotonic() + line.patience
+        try:
+            return await self._content.readany()
+        except _BREAKS as error:
+            raise _failure(self._name, error) from None
+        finally:
+            line.deadline = math.inf
+
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        if self._content.at_eof() and self._line.is_clean:
+            self._line.rest()
+        else:
+            self._line.close()

@@ -9,24 +9,8 @@ from checkrein.upstream.connections import Host, basic_credentials
 from checkrein.upstream.interface import Answer, Headers, Outgoing
 
 CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
-HOP_HEADERS = frozenset(
-    [
-        "connection",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-        "content-length",
-        "content-encoding",
-    ]
-)
 # With a key of ours, these would let a client choose whose account or which route it pays for.
 _ACCOUNT_HEADERS = CREDENTIAL_HEADERS | {"openai-organization", "openai-project", "cookie", "x-http-method-override"}
-_NOT_RELAYED = HOP_HEADERS | {"alt-svc", "strict-transport-security"}
 _REDACTED = b"[redacted]"
 
 
@@ -60,13 +44,6 @@ class HttpUpstream:
     async def send(self, outgoing: Outgoing) -> Answer:
         head = self._head(outgoing.api, outgoing.method, outgoing.path, outgoing.query, tuple(outgoing.headers))
         exchange = await self._host.send(head, outgoing.body)
-        exchange.headers = [
-            (name, value)
-            for name, value in exchange.headers
-            if name.lower() not in _NOT_RELAYED
-            # aiohttp reads control characters, but refuses to write them.
-            and (value.isprintable() or value.replace("\t", "").isprintable())
-        ]
         return _Redacted(exchange, self._secret) if self._secret else exchange
 
     async def close(self) -> None:

@@ -9,6 +9,22 @@ from checkrein.wire.views import Reading
 
 Headers = Sequence[tuple[str, str]]
 
+HOP_HEADERS = frozenset(
+    [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        "content-length",
+        "content-encoding",
+    ]
+)
+
 
 class Outgoing(Struct, frozen=True):
     """A request for a provider, in the format of the client's API."""
