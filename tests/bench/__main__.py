@@ -54,7 +54,7 @@ async def latency(rig, options):
     relay, proxy = rig.relay(), rig.checkrein()
     for name in options.loads:
         load, results = LOADS[name], (Measured(), Measured())
-        for _ in range(options.rounds * 2):
+        for _ in range(max(options.rounds * 2, 200 // load.turns)):  # Enough calls for a 99th percentile.
             for server, result in zip((relay, proxy), results, strict=True):
                 await measure(server, load, result, clients=1)
         bare, ours = results
