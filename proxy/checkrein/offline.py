@@ -12,7 +12,7 @@ from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
 from checkrein.stages.passage import Inbound, Passage
 from checkrein.store.memory import MemoryStore
-from checkrein.upstream.interface import Headers, Upstream
+from checkrein.upstream.interface import Headers, ShortCut, Upstream
 from checkrein.upstream.routing import Route
 from checkrein.wire.api import Api
 
@@ -37,7 +37,7 @@ class Collected:
     async def write(self, chunk: bytes) -> None:
         self.body += chunk
 
-    def write_at_once(self, chunk: bytes) -> bool:
+    def write_at_once(self, chunk: bytes, is_wanted: ShortCut) -> bool:
         return False
 
     async def end(self, chunk: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The HTTP client, where aiohttp's defaults are wrong for a proxy."""
+"""The HTTP client: its connections, time-outs, proxies and TLS."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,7 @@ from checkrein.upstream import connections, http
 from checkrein.upstream.interface import Outgoing
 from tests.support.model import Turn
 from tests.support.proxy import Proxy
+from tests.upstream.sockets import call, exchanges, listening
 from tests.wire.traffic import PATHS, each_api, events, question, shared_line, streamed_or_not, worded
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
@@ -36,42 +37,6 @@ def environment(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     return monkeypatch
-
-
-@contextlib.asynccontextmanager
-async def listening(serve):
-    writers = []
-
-    def accept(reader, writer):
-        writers.append(writer)
-        return serve(reader, writer)
-
-    async with await asyncio.start_server(accept, "127.0.0.1", 0) as server:
-        try:
-            yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        finally:
-            for writer in writers:
-                writer.transport.abort()
-
-
-async def exchanges(upstream, *requests):
-    try:
-        found = []
-        for outgoing in requests:
-            answer, received = await upstream.send(outgoing), b""
-            while chunk := await answer.read():
-                received += chunk
-            answer.close()
-            found.append((answer.status, received))
-        return found
-    finally:
-        await upstream.close()
-
-
-async def call(url, body=b"{}", timeout=30):
-    upstream = http.HttpUpstream("test", url, None, timeout, ())
-    ((_, received),) = await exchanges(upstream, Outgoing("chat", "/chat/completions", body))
-    return received
 
 
 async def test_more_than_100_calls_can_be_in_flight(line):
@@ -239,7 +204,7 @@ async def test_an_idle_connection_is_closed(monkeypatch):
         writer.write(KEPT)
         rest.set_result(await reader.read())
 
-    monkeypatch.setattr(connections, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("checkrein.upstream.line.IDLE_SECONDS", 0.05)
     rest = asyncio.get_running_loop().create_future()
     async with listening(serve) as address:
         upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())

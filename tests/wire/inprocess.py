@@ -31,7 +31,7 @@ class Canned:
         status, *chunks = self.reply(json.loads(outgoing.body)) if callable(self.reply) else (200, *self.reply)
         left = filter(None, chunks)
 
-        async def read():
+        async def read(short_cut=None):
             if self.gap:
                 await asyncio.sleep(self.gap)
             return next(left, b"")

@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from checkrein.stages.downstream import ClientGone
-from checkrein.upstream.interface import Headers
+from checkrein.upstream.interface import Headers, ShortCut
 
 
 class HttpOutlet:
@@ -28,15 +28,16 @@ class HttpOutlet:
         except ConnectionError:
             raise ClientGone from None
 
-    def write_at_once(self, chunk: bytes) -> bool:
+    def write_at_once(self, chunk: bytes, is_wanted: ShortCut) -> bool:
         transport = self._transport
         if not (self._is_flowing and transport) or transport.is_closing() or transport.get_write_buffer_size():
             return False
-        transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        return True
+        if wanted := is_wanted(chunk):
+            transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        return wanted
 
     async def write(self, chunk: bytes) -> None:
-        if chunk and not self.write_at_once(chunk):
+        if chunk and not self.write_at_once(chunk, bool):
             await self._send(chunk, last=False)
             self._is_flowing = self.response is not None and "Transfer-Encoding" in self.response.headers
 

@@ -8,7 +8,7 @@ from typing import Protocol
 from checkrein.counting.prices import to_usd
 from checkrein.errors import ProxyError
 from checkrein.store.ledger import Books
-from checkrein.upstream.interface import Headers
+from checkrein.upstream.interface import Headers, ShortCut
 from checkrein.wire import sse
 from checkrein.wire.api import Api
 from checkrein.wire.rawjson import Json, dumps, loads_object
@@ -33,8 +33,8 @@ class Outlet(Protocol):
 
     async def write(self, chunk: bytes) -> None: ...
 
-    def write_at_once(self, chunk: bytes) -> bool:
-        """A short cut for nearly all of a stream: writes a chunk that is not empty, if that takes no waiting."""
+    def write_at_once(self, chunk: bytes, is_wanted: ShortCut) -> bool:
+        """If writing would take no waiting, asks `is_wanted`, and writes the chunk if it is."""
 
     async def end(self, chunk: bytes) -> None: ...
 
@@ -82,10 +82,18 @@ class Downstream:
         self._written = time.monotonic()
         await self.outlet.write(chunk)
 
-    def write_at_once(self, chunk: bytes) -> bool:
-        if self._keeping:
+    def short_cut(self, take_text: ShortCut, *, may_be_withdrawn: bool) -> ShortCut:
+        """The way of nearly all of a stream: plain text, to a client that keeps up."""
+
+        def pass_on(chunk: bytes) -> bool:
+            if not self.outlet.write_at_once(chunk, take_text):
+                return False
             self._written = time.monotonic()
-        return self.outlet.write_at_once(chunk)
+            if may_be_withdrawn:
+                self.sent.append(chunk)
+            return True
+
+        return pass_on
 
     def keep_alive(self, headers: Headers) -> None:
         """While events are held back, comments keep the client and whatever lies between from timing out."""

@@ -122,14 +122,10 @@ class Reception:
         if downstream and (self._holding or hold is Hold.ACTIONS):
             downstream.keep_alive(self.headers)
         splitter, read, waiting = sse.Splitter(), self._answer.read, 0
-        take_text, flowing = self._reader.take_text, False
-        while chunk := await (self._linger() if self._over else read()):
-            if flowing and downstream and take_text(chunk):
-                if hold is Hold.ACTIONS:
-                    downstream.sent.append(chunk)
-                if not downstream.write_at_once(chunk):
-                    await downstream.write(self.headers, chunk)
-                continue
+        short_cut, flowing = None, False
+        if downstream:
+            short_cut = downstream.short_cut(self._reader.take_text, may_be_withdrawn=hold is Hold.ACTIONS)
+        while chunk := await (self._linger() if self._over else read(short_cut if flowing else None)):
             passing = self._sort(splitter.feed(chunk))
             flowing = self._shown and not (self._holding or self.held or splitter.waiting)
             if passing and downstream:

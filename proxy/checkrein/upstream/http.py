@@ -6,7 +6,7 @@ from collections.abc import Collection
 from yarl import URL
 
 from checkrein.upstream.connections import Host, basic_credentials
-from checkrein.upstream.interface import Answer, Headers, Outgoing
+from checkrein.upstream.interface import Answer, Headers, Outgoing, ShortCut
 
 CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 # With a key of ours, these would let a client choose whose account or which route it pays for.
@@ -66,8 +66,12 @@ class _Redacted:
         self._secret = secret.encode()
         self._carried = b""
 
-    async def read(self) -> bytes:
-        while chunk := await self._answer.read():
+    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+        def if_harmless(chunk: bytes) -> bool:
+            is_suspect = self._carried or (self._secret and (chunk[-1] in self._secret or self._secret in chunk))
+            return not is_suspect and short_cut is not None and short_cut(chunk)
+
+        while chunk := await self._answer.read(if_harmless):
             if shown := self._redact(self._carried + chunk) if self._secret else chunk:
                 return shown
         rest, self._carried = self._carried, b""

@@ -1,6 +1,6 @@
 """What the pipeline needs from an upstream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -8,6 +8,8 @@ from msgspec import Struct
 from checkrein.wire.views import Reading
 
 Headers = Sequence[tuple[str, str]]
+ShortCut = Callable[[bytes], bool]
+"""Takes some bytes of a body as they arrive, if it can, and says whether it has."""
 
 HOP_HEADERS = frozenset(
     [
@@ -54,8 +56,11 @@ class Answer(Protocol):
     def headers(self) -> Headers:
         """Those to pass on to the client, `Content-Type` among them."""
 
-    async def read(self) -> bytes:
-        """The next bytes of the body as they arrive; empty at its end. Raises `ProxyError` if it breaks off."""
+    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+        """The next bytes of the body as they arrive; empty at its end. Raises `ProxyError` if it breaks off.
+
+        While it waits, it may offer them to `short_cut` first, and then waits on if that takes them.
+        """
 
     def close(self) -> None:
         """Releases the connection, and ends the provider's work if the body was not read to its end."""
@@ -68,7 +73,7 @@ class Recorded(Struct, frozen=True):
     status: int = 200
     headers: Headers = ()
 
-    async def read(self) -> bytes:
+    async def read(self, short_cut: ShortCut | None = None) -> bytes:
         return b""
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from checkrein.errors import ProxyError
-from checkrein.upstream.interface import Headers
+from checkrein.upstream.interface import Headers, ShortCut
 from checkrein.upstream.translation.allowed import Json
 from checkrein.upstream.translation.replies import encode
 
@@ -16,7 +16,7 @@ class WholeAnswer:
         self.headers: Headers = (("Content-Type", "application/json"), *headers)
         self._unread = encode(body)
 
-    async def read(self) -> bytes:
+    async def read(self, short_cut: ShortCut | None = None) -> bytes:
         body, self._unread = self._unread, b""
         return body
 
@@ -44,7 +44,7 @@ class StreamedAnswer:
             self.close()
             raise
 
-    async def read(self) -> bytes:
+    async def read(self, short_cut: ShortCut | None = None) -> bytes:
         item = await self._queue.get() if self._next is None else self._next
         # The end, clean or not, stays.
         self._next = None if isinstance(item, bytes) and item else item
