@@ -89,6 +89,7 @@ def test_a_file_reads_the_same_however_it_was_saved(replay, saved):
         (b'"text"', "must be an object"),
         (b'{"id": "x"}', "`messages` must be a list"),
         (b'{"messages": [{"role": "user", "content": "\xff"}]}', "not UTF-8"),
+        (b'{"messages": [{"role": "user"}, {"role": "Assistant"}]}', "message 2 has the role 'Assistant'"),
         (b'{"format": 99, "events": []}', "format 99"),
     ],
 )

@@ -15,6 +15,7 @@ from checkrein.wire.rawjson import as_object, dumps, join_elements, join_members
 from checkrein.wire.views import Reading
 
 _CHAT = APIS["chat"]
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class BadRecording(Exception):
@@ -66,6 +67,10 @@ def recording_of(record: Any, fallback_id: str) -> Recording:
     messages = record.get("messages")
     if not isinstance(messages, list) or not all(isinstance(as_object(m).get("role"), str) for m in messages):
         raise BadRecording("`messages` must be a list of chat messages, each with a `role`")
+    for number, message in enumerate(messages, 1):
+        # A reply under another name would be no call, and the figures would be wrong without a word.
+        if message["role"] not in _ROLES:
+            raise BadRecording(f"message {number} has the role {message['role'][:40]!r}; use {', '.join(_ROLES)}")
     return Recording(name, model, Caller(), _plain(model, messages, record.get("tools")))
 
 
