@@ -18,7 +18,8 @@ async def drain(context, events):
 
 if scenario.MODE == "messages":
     provider = AnthropicProvider(base_url=scenario.URL.removesuffix("/v1"), api_key=scenario.KEY)
-    model = AnthropicModel("claude-haiku-4-5", provider=provider)
+    # With its default output limit, it would stream whether asked to or not.
+    model = AnthropicModel("claude-haiku-4-5", provider=provider, settings={"max_tokens": 20_000})
 else:
     api = OpenAIResponsesModel if scenario.MODE == "responses" else OpenAIChatModel
     model = api(scenario.MODEL, provider=OpenAIProvider(base_url=scenario.URL, api_key=scenario.KEY))
