@@ -110,15 +110,19 @@ class Bookkeeper:
         If this is cancelled, or gives up on the store, the charge goes on in the background until the store has it.
         """
         settlement = _Settlement(event, caller, also, event.call in self._live)
+        trying, deadline = self.transact(settlement.work, durable=True), time.monotonic() + SETTLE_PATIENCE
+        timer = asyncio.get_running_loop().call_later(SETTLE_PATIENCE, _give_up, trying)
         try:
-            if await self._try(settlement):
+            if await self._has_settled(settlement, trying):
                 return
         except asyncio.CancelledError:
             settlement.uncertain = True
             self.in_background(self._persist(settlement))
             raise
+        finally:
+            timer.cancel()
         settling = self.in_background(self._persist(settlement))
-        await asyncio.wait([settling], timeout=SETTLE_PATIENCE)
+        await asyncio.wait([settling], timeout=max(deadline - time.monotonic(), 0))
         if not settling.done():
             raise StoreError("The store is unavailable, so the reply can't be put on the books.")
         settling.result()
@@ -129,7 +133,7 @@ class Bookkeeper:
     async def _persist(self, settlement: _Settlement) -> None:
         failures = 0
         try:
-            while not await self._try(settlement):
+            while not await self._has_settled(settlement, self.transact(settlement.work, durable=True)):
                 failures += 1
                 await asyncio.sleep(min(0.1 * failures, 1))
         except asyncio.CancelledError:
@@ -137,10 +141,10 @@ class Bookkeeper:
             _log_unsettled(settlement.event, "The proxy shut down while the store was unavailable.")
             raise
 
-    async def _try(self, settlement: _Settlement) -> bool:
+    async def _has_settled(self, settlement: _Settlement, trying: Awaitable[Charge | None]) -> bool:
         event = settlement.event
         try:
-            charge = await self.transact(settlement.work, durable=True)
+            charge = await trying
         except StoreError as error:
             settlement.uncertain |= error.uncertain
             return False
@@ -223,6 +227,11 @@ class Bookkeeper:
             task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await task
+
+
+def _give_up(trying: asyncio.Future[Any]) -> None:
+    if not trying.done():
+        trying.set_exception(StoreError("The store does not answer.", uncertain=True))
 
 
 def _log_unsettled(event: UsageEvent, cause: str) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from checkrein.bookkeeper import Bookkeeper
+from checkrein.errors import StoreError
 from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
 from checkrein.store.journal import rebuild_totals
@@ -134,6 +135,26 @@ async def test_a_call_whose_request_is_cancelled_while_it_settles_is_charged_and
     assert (await read(store, "run", Session)).spent == usage("call").charge
     assert metrics.registry.get_sample_value("checkrein_tokens_total", {"model": "scripted", "kind": "output"}) == 40
     assert not caplog.records
+
+
+async def test_a_reply_gives_up_on_a_store_that_hangs_and_is_charged_when_it_answers(store, monkeypatch):
+    await store.transact(reserve("call"))
+    answers, commit, keeper = asyncio.Event(), store._commit, keeper_of(store)
+
+    async def hanging(batch):
+        await answers.wait()
+        await commit(batch)
+
+    monkeypatch.setattr(store, "_commit", hanging)
+    monkeypatch.setattr("checkrein.bookkeeper.SETTLE_PATIENCE", 0.05)
+    try:
+        with pytest.raises(StoreError):
+            await asyncio.wait_for(keeper.settle(usage("call"), Caller()), 20)
+    finally:
+        monkeypatch.undo()
+        answers.set()
+    await keeper.close()
+    assert (await read(store, "run", Session)).spent == usage("call").charge
 
 
 async def test_a_call_whose_reservation_the_store_has_forgotten_is_logged(store, caplog):

@@ -8,9 +8,12 @@ import shutil
 import socket
 import ssl
 import subprocess
+import threading
+import time
 
 import aiohttp
 import pytest
+import uvloop
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
@@ -271,6 +274,55 @@ async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tm
     async with server:
         assert await asyncio.to_thread(calls, str(server.make_url("/v1"))) == [b"".join(stream)] * 3
     assert len(set(peers)) == 1
+
+
+def over_tls(certificate, monkeypatch, serve, work):
+    """Runs `work` with an upstream on uvloop, as the proxy does. The provider is a blocking socket in a thread."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate))
+    with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
+        threading.Thread(target=serve, args=[listener], daemon=True).start()
+        return uvloop.run(
+            work(http.HttpUpstream("test", f"https://127.0.0.1:{listener.getsockname()[1]}", None, 5, ()))
+        )
+
+
+def test_a_late_reader_gets_all_of_a_reply_whose_tls_connection_has_closed(certificate, monkeypatch):
+    def serve(listener):
+        with listener.accept()[0] as client:
+            while not client.recv(9_999).endswith(b"{}"):
+                pass
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            for _ in range(40):
+                client.sendall(bytes(10_000))
+                time.sleep(0.002)
+
+    async def work(upstream):
+        answer, size = await upstream.send(Outgoing("chat", "/x", b"{}")), 0
+        await asyncio.sleep(0.5)
+        while chunk := await answer.read():
+            size += len(chunk)
+        await upstream.close()
+        return size
+
+    assert over_tls(certificate, monkeypatch, serve, work) == 400_000
+
+
+def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(certificate, monkeypatch):
+    clients = []
+
+    def serve(listener):
+        for reply in (b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n", OK):
+            clients.append(listener.accept()[0])
+            clients[-1].recv(1)
+            clients[-1].sendall(reply)
+
+    calls = Outgoing("chat", "/x", bytes(32 << 20)), Outgoing("chat", "/x", b"{}")
+    found = over_tls(certificate, monkeypatch, serve, lambda upstream: exchanges(upstream, *calls))
+    for client in clients:
+        client.close()
+    assert found == [(413, b""), (200, b"{}")]
 
 
 def tunnel(certificate, seen):

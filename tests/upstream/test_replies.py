@@ -16,7 +16,9 @@ from tests.upstream.sockets import call, listening
 BODY = b"".join(b"data: %d\n\n" % number for number in range(300))
 ENCODINGS = {
     "identity": ("identity", bytes),
+    "no compression at all": ("UTF-8", bytes),
     "gzip": ("gzip", gzip.compress),
+    "gzip and a line break": ("gzip", lambda body: gzip.compress(body) + b"\r\n"),
     "gzip in two members": ("GZip", lambda body: gzip.compress(body[:99]) + gzip.compress(body[99:])),
     "deflate": ("deflate", zlib.compress),
     "deflate with no header": ("deflate", lambda body: zlib.compress(body, wbits=-15)),
@@ -108,6 +110,15 @@ async def test_a_huge_reply_comes_in_small_pieces_to_a_reader_that_is_late(encod
         await upstream.close()
     assert sum(sizes) == 32 << 20
     assert max(sizes) < 1 << 20
+
+
+async def test_a_refusal_is_heard_from_a_provider_that_stops_reading_and_closes_its_side():
+    async def serve(reader, writer):
+        writer.write(b"HTTP/1.1 413 Too Large\r\n\r\nno" if await reader.read(1) else b"")
+        writer.write_eof()
+
+    async with listening(serve) as address:
+        assert await call(f"http://{address}", bytes(32 << 20)) == b"no"
 
 
 async def test_the_short_cut_never_sees_the_providers_key():

@@ -130,7 +130,7 @@ class Store(ABC):
         self.cautions: list[str] = []
         """What in its set-up could make it forget spend."""
         self.on_failure: Callable[[StoreError], None] = lambda error: None
-        """Hears of each transaction that the store fails, as its caller does."""
+        """Hears of each transaction that the store fails."""
         self._queue: list[Job] = []
         self._in_company = False
         self._worker: asyncio.Task[None] | None = None
@@ -167,14 +167,14 @@ class Store(ABC):
 
     def _answer(self, batch: Sequence[Job]) -> None:
         for job in batch:
-            if job.done.cancelled():
-                continue
-            if job.error is None:
-                job.done.set_result(job.result)
-                continue
-            job.done.set_exception(job.error)
             if isinstance(job.error, StoreError):
                 self.on_failure(job.error)
+            if job.done.done():
+                continue  # Its caller has left, or given up.
+            if job.error is None:
+                job.done.set_result(job.result)
+            else:
+                job.done.set_exception(job.error)
 
     def _run(self, batch: Sequence[Job], read: Read, want: Want | None = None) -> Writes:
         """Runs each job on top of those before it. One that raises leaves no writes."""

@@ -7,46 +7,58 @@ from checkrein.upstream.interface import Answer, ShortCut
 
 ACCEPTED = "gzip, deflate"
 
+_CODINGS = frozenset({"gzip", "x-gzip", "deflate", "br", "zstd", "compress"})
 _PIECE = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
-def _unreadable(cause: str) -> ProxyError:
-    return ProxyError(502, "upstream_broke", f"The upstream's compressed reply can't be read: {cause}.", retry=True)
+def unpacked(answer: Answer, content_encoding: str) -> Answer:
+    """A value that names no compression, such as a server's mistaken "UTF-8", is passed over."""
+    codings = [name for part in content_encoding.lower().split(",") if (name := part.strip()) in _CODINGS]
+    return _Unpacked(answer, ", ".join(codings)) if codings else answer
 
 
-class Unpacked:
-    def __init__(self, answer: Answer, encoding: str) -> None:
+def _unreadable(cause: str, *, retry: bool = True) -> ProxyError:
+    return ProxyError(502, "upstream_broke", f"The upstream's compressed reply can't be read: {cause}.", retry=retry)
+
+
+class _Unpacked:
+    def __init__(self, answer: Answer, coding: str) -> None:
         self.status, self.headers = answer.status, answer.headers
         self._answer = answer
-        self._encoding = encoding
+        self._coding = coding
         self._unpacker: zlib._Decompress | None = None
         self._packed = b""
 
     async def read(self, short_cut: ShortCut | None = None) -> bytes:
-        while True:
-            self._packed = self._packed or await self._answer.read()
-            if not self._packed and (self._unpacker is None or self._unpacker.eof):
-                return b""
-            is_last = not self._packed
-            if piece := self._unpack():
-                return piece
-            if is_last and not (self._unpacker and self._unpacker.eof):
-                raise _unreadable("it is cut off")
+        while not (piece := self._unpack()):
+            if not self._packed:
+                self._packed = await self._answer.read()
+                if not self._packed and self._unpacker and not self._unpacker.eof:
+                    raise _unreadable("it is cut off")
+                if not self._packed:
+                    break
+        return piece
 
     def _unpack(self) -> bytes:
-        if self._encoding not in ("gzip", "x-gzip", "deflate"):
-            raise _unreadable(f"its Content-Encoding is none of {ACCEPTED}")
+        if self._unpacker and self._unpacker.eof:
+            self._packed = self._packed.lstrip(b"\0\r\n\t ")  # Padding, before the end or a further member.
         if self._unpacker is None or self._unpacker.eof:
-            # Some servers send deflate without zlib's header, which names its method by an 8.
-            is_raw = self._encoding == "deflate" and self._packed[0] & 0xF != 8
-            self._unpacker = zlib.decompressobj(-zlib.MAX_WBITS if is_raw else _GZIP_OR_ZLIB)
+            if not self._packed:
+                return b""
+            self._unpacker = zlib.decompressobj(self._window())
         try:
             piece = self._unpacker.decompress(self._packed, _PIECE)
         except zlib.error as error:
             raise _unreadable(str(error)) from None
         self._packed = self._unpacker.unused_data if self._unpacker.eof else self._unpacker.unconsumed_tail
         return piece
+
+    def _window(self) -> int:
+        if self._coding not in ("gzip", "x-gzip", "deflate"):
+            raise _unreadable(f"it is in {self._coding}, and only {ACCEPTED} were accepted", retry=False)
+        # Some servers send deflate without zlib's header, which names its method by an 8.
+        return -zlib.MAX_WBITS if self._coding == "deflate" and self._packed[0] & 0xF != 8 else _GZIP_OR_ZLIB
 
     def close(self) -> None:
         self._answer.close()

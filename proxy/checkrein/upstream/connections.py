@@ -11,7 +11,7 @@ from yarl import URL
 
 from checkrein.config.settings import is_loopback
 from checkrein.errors import ProxyError, bad_request
-from checkrein.upstream.compression import ACCEPTED, Unpacked
+from checkrein.upstream.compression import ACCEPTED, unpacked
 from checkrein.upstream.interface import HOP_HEADERS, Answer, Headers, ShortCut
 from checkrein.upstream.line import Line
 
@@ -71,7 +71,7 @@ class Host:
                 raise _failure(self._name, error) from None
             raise
         exchange = _Exchange(self._name, line, self._idle)
-        return exchange if exchange.encoding in ("", "identity") else Unpacked(exchange, exchange.encoding)
+        return unpacked(exchange, exchange.encoding) if exchange.encoding else exchange
 
     def _reuse(self) -> Line | None:
         while self._idle:
@@ -134,7 +134,7 @@ class _Exchange:
         for header in line.headers:
             key, value = header[0].lower(), header[1]
             if key == "content-encoding":
-                self.encoding = value.lower()
+                self.encoding += f"{value},"
             # aiohttp refuses to write control characters.
             elif key not in _NOT_RELAYED and (key + value.replace("\t", "")).isprintable():
                 self.headers.append(header)

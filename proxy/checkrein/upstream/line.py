@@ -19,6 +19,7 @@ IDLE_SECONDS = 4
 # Of headers and the like, with no byte of a body between them.
 _MOST_FRAMING = 1 << 20
 _MOST_UNREAD = 1 << 18
+_LARGE_REQUEST = 1 << 16
 
 
 class BadReply(OSError):
@@ -39,7 +40,7 @@ class Line(asyncio.Protocol):
         self.on_body = self._unread.append
         self._parser = self._new_parser()
         self._framing = self._backlog = 0
-        self._skips_body = self._is_paused = self._is_closed = False
+        self._skips_body = self._is_large = self._is_paused = self._is_closed = self._is_lost = False
         self._has_ended = self._is_kept = True
         self._error: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -70,7 +71,7 @@ class Line(asyncio.Protocol):
             raise ConnectionResetError
         if self._skips_body:
             self._parser = self._new_parser()  # The old one can't be told that its reply had no body.
-        self._skips_body = head.startswith(b"HEAD ")
+        self._skips_body, self._is_large = head.startswith(b"HEAD "), len(body) > _LARGE_REQUEST
         self.status, self._has_ended, self._framing = 0, False, 0
         if body:
             self._transport.writelines((head, b"\r\nContent-Length: %d\r\n\r\n" % len(body), body))
@@ -126,8 +127,8 @@ class Line(asyncio.Protocol):
             return
         self._is_closed, self._error = True, self._error or ConnectionResetError()
         self._timer.cancel()
-        if not self._transport.is_closing() and self._transport.get_write_buffer_size():
-            self._transport.abort()
+        if not self._is_lost:
+            self._transport.abort()  # A gentle close would wait until the provider has read all of the request.
         self._on_close(self)
         self._wake()
 
@@ -151,15 +152,28 @@ class Line(asyncio.Protocol):
         if self._framing > _MOST_FRAMING:
             self._fail(BadReply())
         elif self._backlog > _MOST_UNREAD and not (self._is_paused or self._is_closed):
-            self._is_paused = True
-            self._transport.pause_reading()
+            self._pause()
         self._wake()
 
+    def _pause(self) -> None:
+        self._is_paused = True
+        # uvloop's TLS would go on reading the socket, and at its end drop what it has not decrypted.
+        if set_limits := getattr(self._transport, "set_read_buffer_limits", None):
+            set_limits(1, 0)
+        self._transport.pause_reading()
+
+    def eof_received(self) -> None:
+        headers = {name.lower(): value.lower() for name, value in self.headers}
+        is_framed = "content-length" in headers or "chunked" in headers.get("transfer-encoding", "")
+        self._has_ended |= bool(self.status) and not (is_framed or self._error)
+        self._fail(BadReply())
+
     def connection_lost(self, error: Exception | None) -> None:
-        names = {name.lower() for name, _ in self.headers}
-        if self.status and not (error or self._error) and names.isdisjoint(("content-length", "transfer-encoding")):
-            self._has_ended = True
-        self._fail(error if isinstance(error, OSError) else BadReply())
+        self._is_lost = True
+        if error is None:
+            self.eof_received()
+        else:
+            self._fail(error if isinstance(error, OSError) else BadReply())
 
     # The parser's callbacks, beside `on_body`.
 
@@ -174,7 +188,10 @@ class Line(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:  # The real reply follows one such as 103 Early Hints.
-            self.status, self._is_kept, self._has_ended = status, self._parser.should_keep_alive(), self._skips_body
+            self.status, self._has_ended = status, self._skips_body
+            # A refusal may come before the request is all sent, and TLS doesn't tell how much of it is left.
+            self._is_kept = self._parser.should_keep_alive() and not (self._is_large and status >= 300)
 
     def on_message_complete(self) -> None:
-        self._has_ended = self.status != 0
+        if self.status:
+            self._has_ended, self._is_kept = True, self._is_kept and self._parser.should_keep_alive()
