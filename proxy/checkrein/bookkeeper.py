@@ -110,7 +110,7 @@ class Bookkeeper:
         If this is cancelled, or gives up on the store, the charge goes on in the background until the store has it.
         """
         settlement = _Settlement(event, caller, also, event.call in self._live)
-        trying, deadline = self.transact(settlement.work, durable=True), time.monotonic() + SETTLE_PATIENCE
+        trying, began = self.transact(settlement.work, durable=True), time.monotonic()
         timer = asyncio.get_running_loop().call_later(SETTLE_PATIENCE, _give_up, trying)
         try:
             if await self._has_settled(settlement, trying):
@@ -121,8 +121,12 @@ class Bookkeeper:
             raise
         finally:
             timer.cancel()
-        settling = self.in_background(self._persist(settlement))
-        await asyncio.wait([settling], timeout=max(deadline - time.monotonic(), 0))
+        await self.settled(self.in_background(self._persist(settlement)), since=began)
+
+    @staticmethod
+    async def settled(settling: asyncio.Task[None], *, since: float) -> None:
+        """Waits for as long as a reply may. The task goes on regardless."""
+        await asyncio.wait([settling], timeout=max(since + SETTLE_PATIENCE - time.monotonic(), 0))
         if not settling.done():
             raise StoreError("The store is unavailable, so the reply can't be put on the books.")
         settling.result()

@@ -1,6 +1,7 @@
 """`settle` and `reply`: a call goes on the books, durably, and only then does its last byte go out."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 from checkrein.errors import ProxyError
@@ -148,7 +149,7 @@ async def _leave_running(passage: Passage, attempt: Attempt) -> None:
 async def settle(passage: Passage, attempt: Attempt, *, accepted: bool = False) -> None:
     """The call is charged even if the request is cancelled meanwhile."""
     if _is_running(attempt):
-        await asyncio.shield(settle_later(passage, attempt, abandoned=False))
+        await passage.engine.keeper.settled(settle_later(passage, attempt, abandoned=False), since=time.monotonic())
         return
     passage.open.remove(attempt)
     event, also = _bill(passage, attempt, accepted=accepted, abandoned=False)
