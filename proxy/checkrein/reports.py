@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from checkrein.counting.prices import to_usd
 from checkrein.store.base import Transaction
 from checkrein.store.journal import AnyEvent, CallEvent, UsageEvent
-from checkrein.store.ledger import Books, Claim, open_account
+from checkrein.store.ledger import Books, Claim
 from checkrein.store.records import Amount, Charge, Session
 from checkrein.windows import format_time
 
@@ -79,9 +79,9 @@ def budget_identity(claim: Claim) -> Report:
 
 
 def budget_report(transaction: Transaction, claim: Claim) -> Report:
-    limit = claim.limit
-    _, account = open_account(transaction, limit.scope, claim.subject, limit.window)
-    balance = Books(transaction, Session("", 0, 0, 0), [claim]).standings[0].balance
+    limit, books = claim.limit, Books(transaction, Session("", 0, 0, 0), [claim])
+    (account,) = books.accounts.values()
+    balance = books.standings[0].balance
     return {
         **budget_identity(claim),
         "unit": limit.unit,

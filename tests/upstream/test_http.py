@@ -251,9 +251,14 @@ def certificate(tmp_path_factory):
     return path
 
 
-async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tmp_path, certificate):
-    context, peers, stream = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), [], events("chat")
+def server_context(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
+    return context
+
+
+async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tmp_path, certificate):
+    context, peers, stream = server_context(certificate), [], events("chat")
 
     async def provider(request):
         peers.append(request.transport.get_extra_info("peername"))
@@ -278,8 +283,7 @@ async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tm
 
 def over_tls(certificate, monkeypatch, serve, work):
     """Runs `work` with an upstream on uvloop, as the proxy does. The provider is a blocking socket in a thread."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate)
+    context = server_context(certificate)
     monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate))
     with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
         threading.Thread(target=serve, args=[listener], daemon=True).start()
@@ -327,8 +331,7 @@ def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(cer
 
 def tunnel(certificate, seen):
     """A proxy that plays the provider at the end of its own tunnel."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate)
+    context = server_context(certificate)
 
     async def serve(reader, writer):
         seen.append(await reader.readuntil(b"\r\n\r\n"))

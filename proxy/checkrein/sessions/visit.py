@@ -32,10 +32,10 @@ class Visit(Struct):
     """Its thread's head before it."""
     is_new: bool = False
     """Whether the store can't have anything of its session yet."""
-    thread_key: str = ""
 
-    def __post_init__(self) -> None:
-        self.thread_key = thread_key(self.session.id, self.thread.number)
+    @property
+    def thread_key(self) -> str:
+        return thread_key(self.session.id, self.thread.number)
 
     def move_head(self, session: Session) -> None:
         session.retention = self.session.retention

@@ -72,9 +72,9 @@ class Writes(msgspec.Struct):
     """Session, digest, bytes."""
 
 
-def _storable(key: str) -> str:
-    """A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch."""
-    return key.encode(errors="backslashreplace").decode()
+def _name(kind: type[Record], key: str) -> str:
+    # A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch.
+    return f"{kind.kind}:{key if key.isascii() else key.encode(errors='backslashreplace').decode()}"
 
 
 class Transaction:
@@ -87,7 +87,7 @@ class Transaction:
         self._want = want
 
     def get(self, kind: type[R], key: str) -> R | None:
-        name, rows = f"{kind.kind}:{key if key.isascii() else _storable(key)}", self.writes.rows
+        name, rows = _name(kind, key), self.writes.rows
         if name in rows:
             row = rows[name]
             return decode(kind, row.value) if row else None
@@ -97,14 +97,13 @@ class Transaction:
     def want(self, kind: type[Record], keys: Iterable[str]) -> None:
         """Says what will be read, so that a remote store can fetch it in one trip."""
         if self._want:
-            self._want([f"{kind.kind}:{_storable(key)}" for key in keys])
+            self._want([_name(kind, key) for key in keys])
 
     def put(self, key: str, record: Record, expires: float, rank: float | None = None) -> None:
-        name = f"{record.kind}:{key if key.isascii() else _storable(key)}"
-        self.writes.rows[name] = Row(encode(record), expires, rank)
+        self.writes.rows[_name(type(record), key)] = Row(encode(record), expires, rank)
 
     def delete(self, kind: type[Record], key: str) -> None:
-        self.writes.rows[f"{kind.kind}:{key if key.isascii() else _storable(key)}"] = None
+        self.writes.rows[_name(kind, key)] = None
 
 
 class Job(msgspec.Struct):

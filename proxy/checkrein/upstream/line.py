@@ -40,9 +40,10 @@ class Line(asyncio.Protocol):
         self.on_body = self._unread.append
         self._parser = self._new_parser()
         self._framing = self._backlog = 0
-        self._skips_body = self._is_large = self._is_paused = self._is_closed = self._is_lost = False
+        self._skips_body = self._is_large = self._is_paused = self._is_lost = False
         self._has_ended = self._is_kept = True
         self._error: Exception | None = None
+        """Why it is closed, if it is."""
         self._waiter: asyncio.Future[None] | None = None
         self._short_cut: ShortCut | None = None
         self._deadline = math.inf
@@ -107,10 +108,6 @@ class Line(asyncio.Protocol):
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _fail(self, error: Exception) -> None:
-        self._error = self._error or error
-        self.close()
-
     def rest(self) -> None:
         self._deadline = time.monotonic() + IDLE_SECONDS
 
@@ -120,12 +117,12 @@ class Line(asyncio.Protocol):
         if left > 0:
             self._timer = self._loop.call_later(max(min(left, self._patience, IDLE_SECONDS), 0.01), self._watch)
         else:
-            self._fail(TimeoutError())
+            self.close(TimeoutError())
 
-    def close(self) -> None:
-        if self._is_closed:
+    def close(self, error: Exception | None = None) -> None:
+        if self._error:
             return
-        self._is_closed, self._error = True, self._error or ConnectionResetError()
+        self._error = error or ConnectionResetError()
         self._timer.cancel()
         if not self._is_lost:
             self._transport.abort()  # A gentle close would wait until the provider has read all of the request.
@@ -144,14 +141,14 @@ class Line(asyncio.Protocol):
                 self._deadline = time.monotonic() + self._patience
                 return
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._fail(BadReply())
+            self.close(BadReply())
         except Exception as fault:
             unread.clear()
-            self._fail(fault)  # The short cut's, which its reader must hear of.
+            self.close(fault)  # The short cut's, which its reader must hear of.
         self._backlog += len(data) if unread else 0
         if self._framing > _MOST_FRAMING:
-            self._fail(BadReply())
-        elif self._backlog > _MOST_UNREAD and not (self._is_paused or self._is_closed):
+            self.close(BadReply())
+        elif self._backlog > _MOST_UNREAD and not (self._is_paused or self._error):
             self._pause()
         self._wake()
 
@@ -166,14 +163,14 @@ class Line(asyncio.Protocol):
         headers = {name.lower(): value.lower() for name, value in self.headers}
         is_framed = "content-length" in headers or "chunked" in headers.get("transfer-encoding", "")
         self._has_ended |= bool(self.status) and not (is_framed or self._error)
-        self._fail(BadReply())
+        self.close(BadReply())
 
     def connection_lost(self, error: Exception | None) -> None:
         self._is_lost = True
         if error is None:
             self.eof_received()
         else:
-            self._fail(error if isinstance(error, OSError) else BadReply())
+            self.close(error if isinstance(error, OSError) else BadReply())
 
     # The parser's callbacks, beside `on_body`.
 
