@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import anthropic
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 APIS = ("chat", "responses", "messages")
 WAYS = [(api, stream) for api in APIS for stream in (False, True)]
@@ -77,7 +78,7 @@ class Agent:
         tools = [{"type": "function", "function": {"name": n, "parameters": s}} for n, s in self.tools.items()]
         options = {"messages": self.history, **({"tools": tools} if tools else {}), **options}
         if self.stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             for chunk in self.client.chat.completions.create(stream=True, **options):
                 state.handle_chunk(chunk)
             reply = state.current_completion_snapshot
