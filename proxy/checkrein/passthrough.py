@@ -12,12 +12,13 @@ from checkrein.errors import ProxyError
 from checkrein.sessions.visit import Visit, resolve_parent
 from checkrein.stages.arrive import refuse_inference, state_session
 from checkrein.stages.charges import price_bill
+from checkrein.stages.demands import demand_for
 from checkrein.stages.downstream import Outlet
 from checkrein.stages.finish import Ending
 from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.passage import Attempt, Inbound, Passage, Plan
 from checkrein.stages.pending import Pending
-from checkrein.stages.plan import check_price, demand_for
+from checkrein.stages.plan import check_price
 from checkrein.stages.reception import MAX_HELD_BYTES, is_event_stream, read_whole
 from checkrein.stages.reserve import reserve
 from checkrein.stages.send import send
@@ -103,7 +104,7 @@ def _plan(passage: Passage, request: OtherRequest, route: str) -> Plan:
         texts, given = request.inputs()
         tokens, output = given + sum(map(count_tokens, texts)), _METERED.get(route, request.output_limit)
     demand = replace(demand_for(facts, tokens, output), least_output=output)
-    return Plan(passage.model, passage.route, facts, Fields(), demand, claims, purpose="other")
+    return Plan(passage.model, passage.route, facts, Fields(), lambda _: demand, claims, purpose="other")
 
 
 async def _refuse(passage: Passage, stop: Stopped) -> None:
@@ -153,7 +154,7 @@ async def _settle(passage: Passage, attempt: Attempt, bill: tuple[Usage, ...], s
     if bill:
         charge = price_bill(passage.engine, passage.model, bill)
     elif metered and attempt.billable:
-        charge = attempt.plan.demand.input
+        charge = attempt.demand.input
     passage.open.remove(attempt)
     event = UsageEvent(attempt.id, passage.model, charge, "ok" if attempt.billable else "provider_error", status)
     await keeper.settle(event, passage.caller)

@@ -171,6 +171,48 @@ def test_a_call_that_waits_too_long_for_reservations_may_be_retried(host, model)
     assert Agent(url).hear("Two.").call().text == "Done."
 
 
+def queued_behind_a_stream(proxy, model, first, second, meanwhile=lambda: None):
+    """Makes the second call while the first holds the budget, and returns what the second is told."""
+    gate = model.script[-2].gate = threading.Event()
+    before = len(model.calls)
+    with ThreadPoolExecutor(2) as pool:
+        running = pool.submit(first.call)
+        wait_until(lambda: len(model.calls) > before)
+        queued = pool.submit(second.call)
+        wait_until(lambda: proxy.keeper._waiters)
+        meanwhile()
+        gate.set()
+        running.result()
+        return queued.result()
+
+
+def test_a_call_that_waited_is_estimated_by_what_was_learnt_meanwhile(host, model, way):
+    # The model counts twice what tiktoken does, and writes for as long as it may.
+    model.script = [Turn("Done.", input=2_014, output=10), Turn("word " * 400, input=2_014, output=9_000)]
+    proxy, task = host(policies=budget(tokens=5_000)), "word" + " word" * 999
+    first = Agent(proxy.base_url("s"), stream=True, tools={}).hear(task)
+    second = Agent(proxy.base_url("s"), *way, tools={}).hear(task.capitalize())
+    assert "the token budget is used up" in queued_behind_a_stream(proxy, model, first, second).text
+    assert 4_990 <= sum(map(sum, model.billed)) <= 5_000
+
+
+@pytest.mark.parametrize(("seconds", "stopped"), [(0, False), (301, True)])
+def test_a_cache_that_went_cold_while_a_call_waited_is_not_counted_on(host, model, seconds, stopped):
+    cached = Turn("A long enough reply to be told from others.", input=10_000, cached=10_000, output=1)
+    model.script = [cached, Turn("Done.", input=10, output=1), cached]
+    prices = {"own": {"input": 10, "output": 1, "cache_read": 1}, "other": {"input": 1, "output": 100}}
+    proxy = host(prices=prices, policies=budget(usd=0.105), lease="1h")
+    agent = Agent(proxy.base_url("s"), model="own", max_tokens=1).hear("word " * 9_950)
+    agent.call()
+
+    def let_time_pass():
+        proxy.keeper.store.clock = lambda: time.time() + seconds
+
+    other = Agent(proxy.base_url("s"), stream=True, model="other").hear("Hi.")
+    said = queued_behind_a_stream(proxy, model, other, agent.hear("More."), let_time_pass)
+    assert ("the cost budget is used up" in said.text) == stopped
+
+
 def test_a_call_that_does_not_fit_stops_only_itself(host):
     proxy = host(policies=budget(tokens=1_000))
     assert "Stopped" in Agent(proxy.base_url("s")).hear("word " * 2_000).call().text

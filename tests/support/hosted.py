@@ -26,7 +26,7 @@ class HostedProxy(Client):
         self.config.write_text(json.dumps(self.settings))
         self._service = Service(load(Flags(config=self.config)))
         self._run(self._service.start())
-        self.url, self.admin_url = self._service.url, self._service.admin_url
+        self.url, self.admin_url, self.keeper = self._service.url, self._service.admin_url, self._service.keeper
 
     def _stop(self):
         self._service.hurry = True

@@ -29,7 +29,7 @@ def charge_for(engine: Engine, attempt: Attempt, tier: str = "") -> Charge:
     if not attempt.billable or (reception and not 200 <= reception.status < 300):
         return Charge()
     if reception is None:
-        return plan.demand.input
+        return attempt.demand.input
     reading = reception.reading
     tier = reading.tier or tier
     if reading.bill and reception.usage_is_final:
@@ -39,8 +39,8 @@ def charge_for(engine: Engine, attempt: Attempt, tier: str = "") -> Charge:
         return Charge()
     output = engine.estimator.scale(plan.model, sum(map(count_tokens, seen)))
     if attempt.lowered_by:
-        output = min(output, attempt.output * plan.demand.choices)
-    guess = plan.demand.input
+        output = min(output, attempt.output * attempt.demand.choices)
+    guess = attempt.demand.input
     known = reading.bill[0] if reading.bill and reading.bill[0].all_input else Usage(guess.input, guess.cache_read)
     usage = Usage(known.input, known.cache_read, known.cache_write, max(output, known.output), known.long_cache_write)
     charge = price_bill(engine, plan.model, [usage], tier)

@@ -1,7 +1,7 @@
 """What the stages know about one request."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -57,7 +57,11 @@ class Plan(Struct):
     route: Route
     facts: ModelFacts
     fields: Fields
-    demand: Demand
+    estimate: Callable[["Passage"], Demand]
+    """Asked at the moment of reserving: while a call waits, others show how its model counts, and a cache goes cold.
+
+    It must not hold the passage itself, or that cycle would keep the request's body until the collector runs.
+    """
     claims: list[Claim]
     counted: int = 0
     """tiktoken's count of its input."""
@@ -83,6 +87,8 @@ class Attempt(Struct, eq=False):
 
     id: str
     plan: Plan
+    demand: Demand = _LATER
+    """The estimate that it was reserved at."""
     output: int = 0
     lowered_by: Claim | None = None
     billable: bool = False

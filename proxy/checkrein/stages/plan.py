@@ -1,26 +1,24 @@
-"""Turns the edited history into a request for the provider, and estimates the most that it can cost."""
+"""Turns the edited history into a request for the provider."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from checkrein.counting.estimates import DEFAULT_OUTPUT
 from checkrein.counting.prices import ModelFacts
 from checkrein.counting.tokens import count_tokens
 from checkrein.errors import bad_request
 from checkrein.history import ToolCall
+from checkrein.stages.demands import as_last_word, demand_for, estimate_call, lengthened
 from checkrein.stages.heavy import off_loop_if
 from checkrein.stages.passage import Passage, Plan, Withdrawal
 from checkrein.stages.pins import NOTE_MARK, placed_pins
 from checkrein.store.ledger import Claim, Demand
-from checkrein.store.records import Amount, Charge, Pin
+from checkrein.store.records import Pin
 from checkrein.upstream.routing import choose
 from checkrein.view.conversation import PER_MESSAGE, framed_tokens
 
 _PER_REQUEST = 3
-_CACHE_SECONDS = 300
-_WRAP_UP_NOTE_TOKENS = 120
 _QUOTED = 2_000
 
 
@@ -35,17 +33,6 @@ def check_price(model: str, facts: ModelFacts, claims: Sequence[Claim]) -> None:
             " Give it one under `prices` in the configuration; 0 is a price.",
             "model_has_no_price",
         )
-
-
-def demand_for(facts: ModelFacts, tokens: int, output: int, *, cached: int = 0, writes: str = "") -> Demand:
-    """`writes` says that what isn't read from the provider's cache may be written to it: `short` or `long`."""
-    if facts.price is None:
-        return Demand(Charge(input=tokens, calls=1, estimated=1, unpriced=1), output)
-    rates = facts.price.rates(tokens)
-    rate = max(rates.input, {"": 0, "short": rates.cache_write, "long": rates.long_cache_write}[writes])
-    picos = cached * rates.cache_read + (tokens - cached) * rate
-    charge = Charge(input=tokens - cached, cache_read=cached, picos=picos, calls=1, estimated=1)
-    return Demand(charge, output, output_rate=rates.output, input_rate=rate)
 
 
 def _fill_draft(passage: Passage) -> None:
@@ -84,34 +71,14 @@ def count_input(passage: Passage) -> int:
     return count
 
 
-def _estimate(passage: Passage, counted: int) -> int:
-    estimator, thread, model = passage.engine.estimator, passage.visit.thread, passage.model
-    if passage.conversation.partial:
-        return estimator.whole(model, counted) + (passage.continuation.tokens if passage.continuation else 0)
-    if not thread.reported_input or thread.model != model:
-        return estimator.whole(model, counted)
-    if counted < thread.counted_input:
-        return -(-thread.reported_input * counted // thread.counted_input)
-    return thread.reported_input + estimator.scale(model, counted - thread.counted_input)
-
-
 def _plan(passage: Passage) -> Plan:
-    engine, request, thread = passage.engine, passage.request, passage.visit.thread
-    options, claims = request.options, passage.policies.claims
-    facts = engine.catalogue.facts(passage.model, options.tier)
+    thread, claims = passage.visit.thread, passage.policies.claims
+    facts = passage.engine.catalogue.facts(passage.model, passage.request.options.tier)
     check_price(passage.model, facts, claims)
     _fill_draft(passage)
     fields, counted = passage.draft.fields(), count_input(passage)
-    tokens = _estimate(passage, counted)
-    is_warm = thread.model == passage.model and engine.keeper.store.clock() - thread.answered < _CACHE_SECONDS
-    cached = min(thread.cached_input, tokens) if is_warm and passage.visit.extends and not passage.past_changed else 0
-    writes = ""
-    if facts.price and facts.price.charges_for_writes and passage.policies.needs_price:
-        writes = request.cache_marks or ("short" if thread.cached_input else "")
-    output = options.output_limit or facts.max_output or DEFAULT_OUTPUT
-    demand = demand_for(facts, tokens, output, cached=cached, writes=writes)
-    demand = replace(demand, least_output=options.least_output, choices=options.choices)
-    plan = Plan(passage.model, passage.route, facts, fields, demand, claims, counted)
+    estimate = estimate_call(passage, facts, counted)
+    plan = Plan(passage.model, passage.route, facts, fields, estimate, claims, counted)
     if (passage.past_changed or thread.past_changed) and any(s.source.signed for s in passage.conversation.segments):
         plan.headers = passage.api.unbind_reasoning(fields)
     return plan
@@ -119,13 +86,6 @@ def _plan(passage: Passage) -> Plan:
 
 async def plan_call(passage: Passage) -> Plan:
     plan = passage.plan = await off_loop_if(passage.heavy, lambda: _plan(passage))
-    stop, demand, before = passage.engine.settings.stop, plan.demand, passage.visit.thread.counted_input
-    if stop.reply == "wrap_up":
-        # The last call reads all of this one again, and a result that may be as large as the latest.
-        growth = passage.engine.estimator.scale(plan.model, max(plan.counted - before, 0) if before else 0)
-        tokens = demand.input.all_input + growth + _WRAP_UP_NOTE_TOKENS
-        picos = tokens * demand.input_rate + stop.wrap_up_tokens * demand.output_rate
-        plan.demand = replace(demand, spare=Amount(tokens + stop.wrap_up_tokens, picos, 1))
     return plan
 
 
@@ -140,19 +100,12 @@ def _with_message(passage: Passage, policy: str, text: str, purpose: str) -> Pla
     if plan.headers:
         passage.api.unbind_reasoning(fields)
     extra = PER_MESSAGE + count_tokens(text)
-    tokens = passage.engine.estimator.scale(plan.model, extra)
-    demand, charge = plan.demand, plan.demand.input
-    if (reported := passage.reported_input) is not None:
-        tokens += reported - charge.all_input
-    charge = replace(
-        charge, input=max(charge.input + tokens, 0), picos=max(charge.picos + tokens * demand.input_rate, 0)
-    )
     # Once the model has answered it, the message is part of the past: a cache and a signature depend on it.
     note = Pin("message", policy, *passage.conversation.address(-1), text) if passage.history.messages else None
     return replace(
         plan,
         fields=fields,
-        demand=replace(demand, input=charge),
+        estimate=lambda passage: lengthened(passage, plan.estimate(passage), extra),
         counted=plan.counted + extra,
         purpose=purpose,
         note=note,
@@ -177,8 +130,8 @@ async def plan_wrap_up(passage: Passage, note: str) -> Plan:
     if passage.plan is None:
         await plan_call(passage)
     plan = _with_message(passage, "", note, "wrap_up")
-    output = min(plan.demand.output, max(passage.engine.settings.stop.wrap_up_tokens, plan.demand.least_output))
-    plan.demand = replace(plan.demand, output=output, spare=None)
+    unbounded = plan.estimate
+    plan.estimate = lambda passage: as_last_word(passage, unbounded(passage))
     # Time can't be held back, so the last call may begin after it has run out.
     plan.claims = [claim for claim in plan.claims if claim.limit.unit != "duration"]
     plan.limit_output = True
@@ -195,7 +148,10 @@ def plan_question(passage: Passage, prompt: str, asked_for: str | None, max_toke
     check_price(model, facts, claims)
     output = min(max_tokens, facts.max_output or max_tokens)
     counted = _PER_REQUEST + PER_MESSAGE + count_tokens(prompt)
-    demand = replace(demand_for(facts, engine.estimator.whole(model, counted), output), least_output=output)
     fields = passage.api.question(model, prompt)
     route = choose(engine.routes, passage.api.name, model)
-    return Plan(model, route, facts, fields, demand, claims, counted, "ask", limit_output=True)
+
+    def estimate(_: Passage) -> Demand:
+        return replace(demand_for(facts, engine.estimator.whole(model, counted), output), least_output=output)
+
+    return Plan(model, route, facts, fields, estimate, claims, counted, "ask", limit_output=True)

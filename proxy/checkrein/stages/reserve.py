@@ -33,19 +33,20 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
     attempt = Attempt(passage.next_call(), plan)
 
     def admit(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> Decision:
-        books = Books(transaction, session, plan.claims)
-        decision = Decision(stop=session.operator_stop) if session.operator_stop else books.decide(plan.demand)
+        books, demand = Books(transaction, session, plan.claims), plan.estimate(passage)
+        decision = Decision(stop=session.operator_stop) if session.operator_stop else books.decide(demand)
         if plan.purpose != "ask":
             passage.downstream.books = books
         if plan.purpose == "":
             session.limits, session.model = passage.policies.session_limits, plan.model
         if decision.stop or decision.wait is not None:
             return decision
-        books.reserve(attempt.id, thread.number, plan.model, plan.demand, decision.output, keeper.lease)
+        books.reserve(attempt.id, thread.number, plan.model, demand, decision.output, keeper.lease)
+        attempt.demand = demand
         if plan.purpose in ("", "other"):
             session.budget_stop = None
         event = call_event(passage, attempt.id, plan.purpose)
-        event.model, event.estimated_input = plan.model, plan.demand.input.all_input
+        event.model, event.estimated_input = plan.model, demand.input.all_input
         event.counted_input = plan.counted
         event.output_limit = decision.output if decision.binding else None
         events.append(event)
@@ -53,9 +54,8 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
 
     def is_blocked(transaction: Transaction) -> bool:
         session, _ = passage.visit.read(transaction)
-        return (
-            not session.operator_stop and Books(transaction, session, plan.claims).decide(plan.demand).wait is not None
-        )
+        decision = Books(transaction, session, plan.claims).decide(plan.estimate(passage))
+        return not session.operator_stop and decision.wait is not None
 
     # Open from before the store is asked: if the answer is lost, or the client leaves, the lease is still released.
     passage.open.append(attempt)

@@ -71,7 +71,7 @@ async def upstream(passage: Passage, attempt: Attempt, hold: Hold | None) -> Non
 
 def _output_limit(passage: Passage, attempt: Attempt) -> int:
     """A provider refuses a limit that is above the model's maximum, or that doesn't fit its context."""
-    facts, demand = attempt.plan.facts, attempt.plan.demand
+    facts, demand = attempt.plan.facts, attempt.demand
     limit = min(attempt.output, facts.max_output or attempt.output)
     if facts.max_input and passage.request.options.output_limit is None:
         limit = min(limit, max(facts.max_input - demand.input.all_input * 102 // 100, _LEAST_ROOM))

@@ -63,7 +63,7 @@ def _acceptance(passage: Passage, attempt: Attempt) -> Pending[None]:
     continuation = None
     if passage.request.options.stored or passage.request.options.conversation:
         earlier = earlier_after(passage.conversation, passage.history.attended, reply)
-        held = usage.all_input + usage.output if usage else plan.demand.input.all_input
+        held = usage.all_input + usage.output if usage else attempt.demand.input.all_input
         # The tools and the instructions come again with every request.
         tokens = max(held - passage.conversation.toolbox.tokens, 0)
         continuation = Continuation(
