@@ -100,6 +100,13 @@ def test_a_flag_that_takes_the_files_budgets_away_is_warned_of(loaded):
     assert list(loaded(PLAIN, policies="lean").warnings) == ["budget_dropped", "no_budget"]
 
 
+def test_a_limit_left_empty_beside_another_is_warned_of(loaded):
+    text = "policies:\n  - use: budget\n    tokens: 500\n    usd:\n"
+    (warning,) = loaded(text).warnings.values()
+    assert "`usd` of the policy budget" in warning
+    assert not loaded(text, budget_usd=1).warnings
+
+
 def test_a_policy_named_after_its_list_changes_that_lists_own(loaded):
     assert described(loaded("policies: [lean, {use: loops, stop_after: 8}, {use: tool_output, max_tokens: 2500}]")) == [
         "tracebacks (cut_reads=true)",

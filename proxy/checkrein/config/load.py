@@ -55,6 +55,14 @@ class Configuration:
     def warnings(self) -> dict[str, str]:
         """By the name of their event in the log."""
         found = {"budget_dropped": _BUDGET_DROPPED} if self.drops_budgets else {}
+        empty = [
+            f"`{setting}` of the policy {policy.name}"
+            for policy in self.policies
+            for setting, value in (policy.entry.model_extra or {}).items()
+            if policy.limits and value is None
+        ]
+        if empty:
+            found["empty_limit"] = f"Empty, and so not in force: {', '.join(empty)}. Give a value, or remove the key."
         has_budget = any(policy.limits and not policy.shadow for policy in self.policies)
         return found if has_budget else {**found, "no_budget": _NO_BUDGET}
 
