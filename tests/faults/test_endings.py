@@ -4,11 +4,12 @@ import asyncio
 import threading
 
 import pytest
+from aiohttp import web
 
 from tests.faults import outages
 from tests.faults.calls import KINDS, TASK, ask, call, connections, request_body, until, user
 from tests.support.model import ScriptedModel, Turn
-from tests.support.proxy import ADMIN_TOKEN, Proxy
+from tests.support.proxy import ADMIN_TOKEN, Proxy, wait_until
 from tests.support.services import RedisServer
 
 REPLY = "One sheep, two sheep, three sheep."
@@ -45,6 +46,40 @@ def test_after_kill_9_every_answered_call_is_on_the_books_and_no_credential_is(t
     assert [cost, session["usd"], sum(event["usd"] for event in events)] == pytest.approx([6 * 440e-6] * 3)
     assert REPLY.encode() in stored
     assert [secret for secret in (*secrets.values(), ADMIN_TOKEN) if secret.encode() in stored] == []
+
+
+def test_a_call_whose_pricing_crashes_is_charged_as_lost(host, monkeypatch, caplog):
+    monkeypatch.setattr("checkrein.stages.settle.charge_for", lambda *_: 1 / 0)
+    proxy = host(lease=0.5)
+    assert ask(proxy.base_url("night")).status == 500
+    (event,) = wait_until(lambda: proxy.events("night", "usage"))
+    assert (event["result"], proxy.session("night")["reserved"]["calls"]) == ("lost", 0)
+    assert "internal_error" in caplog.messages
+    caplog.clear()
+
+
+def test_a_background_response_gives_up_on_a_store_that_hangs(host, model, monkeypatch):
+    proxy, answers = host(), asyncio.Event()
+    store = proxy.keeper.store
+    commit, loop = store._commit, proxy._loop
+
+    async def hanging(batch):
+        if model.calls:
+            await answers.wait()
+        await commit(batch)
+
+    monkeypatch.setattr(store, "_commit", hanging)
+    monkeypatch.setattr("checkrein.bookkeeper.SETTLE_PATIENCE", 0.05)
+    queued = {"id": "resp_1", "object": "response", "status": "queued", "background": True, "output": []}
+    model.script = lambda _: web.json_response(queued)
+    try:
+        question = {"model": "scripted", "input": TASK, "background": True}
+        reply = proxy.http.post(f"{proxy.base_url('night')}/responses", json=question, timeout=20)
+    finally:
+        monkeypatch.undo()
+        loop.call_soon_threadsafe(answers.set)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "store_unavailable")
+    assert proxy.session("night")["reserved"]["calls"] == 1
 
 
 @pytest.fixture(

@@ -132,15 +132,26 @@ def _bill(
     return event, None
 
 
+def _close(
+    passage: Passage, attempt: Attempt, *, accepted: bool, abandoned: bool
+) -> tuple[UsageEvent, ledger.Also | None]:
+    passage.open.remove(attempt)
+    try:
+        return _bill(passage, attempt, accepted=accepted, abandoned=abandoned)
+    except Exception:
+        passage.engine.keeper.let_go(attempt.id)  # Its lease runs out, and it is charged as lost.
+        raise
+
+
 async def _leave_running(passage: Passage, attempt: Attempt) -> None:
     """A background response keeps its reservation, and is charged when it is first fetched finished."""
-    acceptance = _acceptance(passage, attempt)
 
     def work(transaction: Transaction) -> None:
         ledger.renew(transaction, [attempt.id], BACKGROUND_SECONDS)
         acceptance(transaction)
 
     try:
+        acceptance = _acceptance(passage, attempt)
         await passage.engine.keeper.transact(work, durable=True)
     finally:
         passage.engine.keeper.let_go(attempt.id)
@@ -151,17 +162,16 @@ async def settle(passage: Passage, attempt: Attempt, *, accepted: bool = False) 
     if _is_running(attempt):
         await passage.engine.keeper.settled(settle_later(passage, attempt, abandoned=False), since=time.monotonic())
         return
-    passage.open.remove(attempt)
-    event, also = _bill(passage, attempt, accepted=accepted, abandoned=False)
+    event, also = _close(passage, attempt, accepted=accepted, abandoned=False)
     await passage.engine.keeper.settle(event, passage.caller, also)
 
 
 def settle_later(passage: Passage, attempt: Attempt, *, abandoned: bool) -> asyncio.Task[None]:
     """For a request that can't wait."""
-    passage.open.remove(attempt)
     if _is_running(attempt):
+        passage.open.remove(attempt)
         return passage.engine.keeper.in_background(_leave_running(passage, attempt))
-    event, also = _bill(passage, attempt, accepted=False, abandoned=abandoned)
+    event, also = _close(passage, attempt, accepted=False, abandoned=abandoned)
     return passage.engine.keeper.settle_later(event, passage.caller, also)
 
 
