@@ -54,8 +54,9 @@ async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
 
     def is_blocked(transaction: Transaction) -> bool:
         session, _ = passage.visit.read(transaction)
-        decision = Books(transaction, session, plan.claims).decide(plan.estimate(passage))
-        return not session.operator_stop and decision.wait is not None
+        if session.operator_stop:
+            return False
+        return Books(transaction, session, plan.claims).decide(plan.estimate(passage)).wait is not None
 
     # Open from before the store is asked: if the answer is lost, or the client leaves, the lease is still released.
     passage.open.append(attempt)
