@@ -39,9 +39,10 @@ class FinalAnswer(Policy):
             return _merge(len(answers), name)
         return Retry(
             f"It gave a final answer beside other calls. Make the other calls first, without {name}, and answer when"
-            f" you have their results. If you don't need them, call {name} alone, exactly once."
+            f" you have their results. If you don't need them, call {name} alone, exactly once.",
+            or_pass=True,
         )
 
 
 def _merge(answers: int, name: str) -> Retry:
-    return Retry(f"It gave {answers} final answers. Merge them, and call {name} exactly once.")
+    return Retry(f"It gave {answers} final answers. Merge them, and call {name} exactly once.", or_pass=True)

@@ -65,7 +65,7 @@ def _judge(calls: Sequence[ToolCall], tools: Mapping[str, Tool], all_known: bool
         lines += (f"- Call {number}, {call.name[:100]}: {fault}" for fault in found)
     if lines:
         advice = "Mend that, and send all the calls that you still need again."
-        verdicts.append(Retry("\n".join(["What was wrong:", *lines[:_MOST_LINES], advice])))
+        verdicts.append(Retry("\n".join(["What was wrong:", *lines[:_MOST_LINES], advice]), or_pass=True))
     return verdicts
 
 

@@ -1,12 +1,12 @@
 """checkrein's API for policy authors. `checkrein.testing` runs a policy with no network."""
 
-from checkrein.counting.tokens import count_tokens
-from checkrein.durations import Duration, format_duration
-from checkrein.history import History, Kind, Message, Reply, Step, Tool, ToolCall
-from checkrein.limits import Balance, Limit, Scope, Spend
-from checkrein.policy import AskError, Call, Notice, Outcome, Policy
-from checkrein.verdicts import After, Before, KeepOrder, Note, Remark, Remove, Reorder, Replace, Retry, Stop
-from checkrein.windows import Window
+from checkrein.api.durations import Duration, format_duration
+from checkrein.api.history import History, Kind, Message, Reply, Step, Tool, ToolCall
+from checkrein.api.limits import Balance, Limit, Scope, Spend
+from checkrein.api.policy import AskError, Call, Notice, Outcome, Policy
+from checkrein.api.verdicts import After, Before, KeepOrder, Note, Remark, Remove, Reorder, Replace, Retry, Stop
+from checkrein.api.windows import Window
+from checkrein.tokens.count import count_tokens
 
 __all__ = [
     "After",

@@ -14,15 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from checkrein.api.history import History, Reply
+from checkrein.api.policy import Policy
+from checkrein.api.verdicts import Stop
 from checkrein.config.load import Configuration
-from checkrein.config.plugins import build_policies
-from checkrein.config.settings import PolicyEntry, Settings
-from checkrein.history import History, Reply
-from checkrein.installed import Installed
-from checkrein.offline import Offline
-from checkrein.policy import Policy
-from checkrein.upstream.interface import Answer, Outgoing, Recorded
-from checkrein.verdicts import Stop
+from checkrein.config.settings import Settings
+from checkrein.plugins.configured import ConfiguredPolicy
+from checkrein.plugins.entry import PolicyEntry
+from checkrein.plugins.loader import build_policies
+from checkrein.replay.offline import Offline
+from checkrein.upstream.interface import RecordedResponse, UpstreamRequest, UpstreamResponse
 from checkrein.wire import APIS
 from checkrein.wire.rawjson import loads
 
@@ -81,12 +82,12 @@ class Result:
 class _Model:
     def __init__(self) -> None:
         self.replies: list[ChatMessage] = []
-        self.got: list[Outgoing] = []
+        self.got: list[UpstreamRequest] = []
 
-    async def send(self, outgoing: Outgoing) -> Answer:
+    async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         message = self.replies[min(len(self.got), len(self.replies) - 1)]
         self.got.append(outgoing)
-        return Recorded(APIS["chat"].read({"choices": [{"message": message}]}))
+        return RecordedResponse(APIS["chat"].read({"choices": [{"message": message}]}))
 
     async def close(self) -> None:
         pass
@@ -99,13 +100,13 @@ class Trial:
     """
 
     def __init__(self, *policies: Policy | str, **settings: Any) -> None:
-        installed: list[Installed] = []
+        installed: list[ConfiguredPolicy] = []
         for policy in policies:
             if isinstance(policy, str):
                 installed += build_policies([("policies", PolicyEntry(use=policy))], Path())
             else:
                 name = f"{type(policy).__name__}#{len(installed) + 1}"
-                installed.append(Installed(policy, name, PolicyEntry(use=name)))
+                installed.append(ConfiguredPolicy(policy, name, PolicyEntry(use=name)))
         self._model = _Model()
         self._offline = Offline(Configuration(Settings.model_validate(settings), installed), self._model)
 
@@ -126,22 +127,22 @@ class Trial:
 
     async def _send(self, body: bytes) -> Result:
         self._model.got = []
-        api, engine = APIS["chat"], self._offline.engine
-        passage, outlet = await self._offline.request(api, body, "trial")
-        await engine.keeper.close()
+        api, runtime = APIS["chat"], self._offline.runtime
+        passage, writer = await self._offline.request(api, body, "trial")
+        await runtime.reservations.close()
         if passage.error:
             raise passage.error.__cause__ or passage.error
         requests = [(outgoing.purpose, loads(outgoing.body)["messages"]) for outgoing in self._model.got]
-        if outlet.body:
-            reading = api.read(loads(outlet.body))
+        if writer.body:
+            parsed = api.read(loads(writer.body))
         else:
             last = self._model.replies[min(len(requests), len(self._model.replies)) - 1]
-            reading = api.read({"choices": [{"message": last}]})
+            parsed = api.read({"choices": [{"message": last}]})
         stop = passage.stop
         return Result(
             [messages for _, messages in requests],
             next((messages for purpose, messages in requests if not purpose), None),
-            engine.viewer.reply(reading),
+            runtime.conversation_reader.reply(parsed),
             Stop(stop.reason, stop.detail, stop.holds) if stop else None,
             [notice.text for notice in passage.notices],
             passage.history,

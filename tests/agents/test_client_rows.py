@@ -2,12 +2,12 @@
 
 import pytest
 
-from checkrein.clients.table import ClientTable
-from checkrein.digests import outcome_digest
-from checkrein.view.actions import tool_call
-from checkrein.view.failures import flagged_failure
-from checkrein.view.segments import segments
-from checkrein.wire.views import Action, Piece
+from checkrein.api.outcomes import outcome_digest
+from checkrein.conversation.clients.table import ClientTable
+from checkrein.conversation.failures import flagged_failure
+from checkrein.conversation.segments import segments
+from checkrein.conversation.tool_calls import tool_call
+from checkrein.wire.views import MessagePart, RawToolCall
 
 TABLE = ClientTable()
 SCRIPT = "Script completed\nWall time 0.2 seconds\nOutput:\n\n"
@@ -29,7 +29,7 @@ SCRIPT = "Script completed\nWall time 0.2 seconds\nOutput:\n\n"
     ],
 )
 def test_what_an_agent_writes_as_the_user_is_no_word_from_a_person(text, by_person):
-    assert any(segment.voice == "person" for segment in segments([Piece("user", text)], TABLE)) == by_person
+    assert any(segment.voice == "person" for segment in segments([MessagePart("user", text)], TABLE)) == by_person
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_failures_are_known_by_the_agents_own_wording(text, failed):
     ],
 )
 def test_reading_and_waiting_are_told_from_other_actions(tool, arguments, reads, waits):
-    call = tool_call(Action("1", tool, arguments), TABLE)
+    call = tool_call(RawToolCall("1", tool, arguments), TABLE)
     assert (call.reads_file, call.waits) == (reads, waits)
 
 

@@ -7,12 +7,13 @@ import click
 from prometheus_client import Gauge
 
 from checkrein.cli import main
-from checkrein.config.complaints import section_of
 from checkrein.config.describe import settings_of
-from checkrein.config.plugins import installed_policies, load_class, ready_made_lists
-from checkrein.config.settings import PolicyEntry, Settings
-from checkrein.metrics import Metrics
-from checkrein.tallies import Counter, Histogram
+from checkrein.config.settings import Settings
+from checkrein.plugins.entry import PolicyEntry
+from checkrein.plugins.loader import installed_policies, load_class, ready_made_lists
+from checkrein.telemetry.metrics import Metrics
+from checkrein.telemetry.tallies import Counter, Histogram
+from checkrein.validation import section_of
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
 

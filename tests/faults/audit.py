@@ -9,7 +9,7 @@ from tests.faults.simulation import MICROS, OUTPUT, SCARCE_TOKENS, SESSION_CALLS
 
 
 @dataclass
-class Books:
+class BudgetSnapshot:
     sessions: list  # as they are exported, each with its journal
     budgets: dict  # by policy
 
@@ -18,16 +18,16 @@ class Books:
         return [event for session in self.sessions for event in session["events"] if event["type"] == "usage"]
 
 
-def read_books(proxy, patience=30):
+def read_books(proxy, timeout=30):
     """The books once they are at rest, or as they stand when patience runs out."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         before, overdue = proxy.sessions(), time.monotonic() > deadline
         if overdue or not any(session["reserved"]["calls"] for session in before):
             sessions = [proxy.admin(f"/sessions/{quote(session['id'], safe='')}/export") for session in before]
             budgets = {budget["policy"]: budget for budget in proxy.admin("/budgets")["budgets"]}
             if overdue or proxy.sessions() == before:
-                return Books(sessions, budgets)
+                return BudgetSnapshot(sessions, budgets)
         time.sleep(0.2)
 
 

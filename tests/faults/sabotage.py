@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from checkrein import Policy
-from checkrein.store import ledger
+from checkrein.budget import ledger
 from checkrein.store.records import Amount, Charge, Session
 
 _book = ledger._book

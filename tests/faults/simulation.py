@@ -94,9 +94,9 @@ class Simulation:
             name, base_url = f"{number}.{turns}", chance.choice(proxies).base_url(session)
             body = request_body(api, messages, stream=stream, model=model, output=OUTPUT, tool="final_answer")
             headers, stall = {"x-request": name, "x-fate": fate}, 2 * UPSTREAM_TIMEOUT * (fate == "stalled" and stream)
-            patience, pause = chance.uniform(0.002, 0.12) if fate == "hang_up" else None, chance.uniform(0, 0.15)
+            timeout, pause = chance.uniform(0.002, 0.12) if fate == "hang_up" else None, chance.uniform(0, 0.15)
             try:
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     result = await call(http, base_url, api, body, headers=headers, stall=stall)
             except TimeoutError:
                 self.history.outcomes["hung up"] += 1

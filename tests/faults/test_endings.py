@@ -49,7 +49,7 @@ def test_after_kill_9_every_answered_call_is_on_the_books_and_no_credential_is(t
 
 
 def test_a_call_whose_pricing_crashes_is_charged_as_lost(host, monkeypatch, caplog):
-    monkeypatch.setattr("checkrein.stages.settle.charge_for", lambda *_: 1 / 0)
+    monkeypatch.setattr("checkrein.pipeline.settle.charge_for", lambda *_: 1 / 0)
     proxy = host(lease=0.5)
     assert ask(proxy.base_url("night")).status == 500
     (event,) = wait_until(lambda: proxy.events("night", "usage"))
@@ -60,7 +60,7 @@ def test_a_call_whose_pricing_crashes_is_charged_as_lost(host, monkeypatch, capl
 
 def test_a_background_response_gives_up_on_a_store_that_hangs(host, model, monkeypatch):
     proxy, answers = host(), asyncio.Event()
-    store = proxy.keeper.store
+    store = proxy.reservations.store
     commit, loop = store._commit, proxy._loop
 
     async def hanging(batch):
@@ -69,7 +69,7 @@ def test_a_background_response_gives_up_on_a_store_that_hangs(host, model, monke
         await commit(batch)
 
     monkeypatch.setattr(store, "_commit", hanging)
-    monkeypatch.setattr("checkrein.bookkeeper.SETTLE_PATIENCE", 0.05)
+    monkeypatch.setattr("checkrein.budget.reservations.SETTLE_TIMEOUT", 0.05)
     queued = {"id": "resp_1", "object": "response", "status": "queued", "background": True, "output": []}
     model.script = lambda _: web.json_response(queued)
     try:

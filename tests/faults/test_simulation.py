@@ -128,4 +128,4 @@ def test_the_simulation_fails_when_the_settling_is_broken(tmp_path, fault, one_i
     simulation = Simulation("1", agents=9)
     with running(tmp_path, simulation, store="memory", policies=policies, upstream_timeout=0.3) as proxies:
         history = asyncio.run(simulation.run(proxies))
-        assert rules <= audit(history, read_books(proxies[0], patience=0.5)).keys()
+        assert rules <= audit(history, read_books(proxies[0], timeout=0.5)).keys()

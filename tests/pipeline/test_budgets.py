@@ -179,7 +179,7 @@ def queued_behind_a_stream(proxy, model, first, second, meanwhile=lambda: None):
         running = pool.submit(first.call)
         wait_until(lambda: len(model.calls) > before)
         queued = pool.submit(second.call)
-        wait_until(lambda: proxy.keeper._waiters)
+        wait_until(lambda: proxy.reservations._waiters)
         meanwhile()
         gate.set()
         running.result()
@@ -206,7 +206,7 @@ def test_a_cache_that_went_cold_while_a_call_waited_is_not_counted_on(host, mode
     agent.call()
 
     def let_time_pass():
-        proxy.keeper.store.clock = lambda: time.time() + seconds
+        proxy.reservations.store.clock = lambda: time.time() + seconds
 
     other = Agent(proxy.base_url("s"), stream=True, model="other").hear("Hi.")
     said = queued_behind_a_stream(proxy, model, other, agent.hear("More."), let_time_pass)

@@ -5,9 +5,9 @@ import pytest
 from checkrein.testing import Trial, assistant, run, step, user
 from checkrein_policies.errors import Errors
 from checkrein_policies.rewrite import Rewrite
+from tests.conversation.test_failures import EVERY_FORM, RETRY, TRACE
 from tests.support.model import ScriptedModel
 from tests.support.proxy import Proxy
-from tests.view.test_failures import EVERY_FORM, RETRY, TRACE
 
 
 def failing(number):

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from checkrein import history
+from checkrein.api import history
 from checkrein.testing import Trial, assistant, run, step, user
 from checkrein_policies.loops import Loops
 from tests.policies.test_errors import batch

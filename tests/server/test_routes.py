@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from checkrein.metrics import MOST_NAMES
+from checkrein.telemetry.metrics import MOST_NAMES
 from tests.support.agent import ERRORS, Agent
 from tests.support.model import ScriptedModel
 from tests.support.proxy import ADMIN_TOKEN

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from checkrein.stages import downstream
+from checkrein.pipeline import downstream
 from tests.support.model import Turn
 from tests.support.proxy import wait_until
 from tests.wire.inprocess import Canned, offline
@@ -143,7 +143,7 @@ def test_tool_call_deltas_make_the_calls_that_were_meant(line, indexes, ids, con
     for index, call_id, answer in zip(indexes, ids, ("one", "two"), strict=True):
         again = {"bare": (None, None), "empty": ("", ""), "repeated": (call_id, "final_answer")}[continued]
         stream.append(call_delta(index, call_id, "final_answer", ""))
-        stream += [call_delta(index, *again, piece) for piece in ('{"answer": "{}', "{}", f'{answer}"}}', "")]
+        stream += [call_delta(index, *again, part) for part in ('{"answer": "{}', "{}", f'{answer}"}}', "")]
     line.model.script = [raw_stream([*stream, b"data: [DONE]\n\n"]), Turn(calls=ONE_ANSWER)]
     line.post("chat", streaming("chat", held=True))
     quoted = [row for row in line.model.calls[-1].text.splitlines() if row.startswith("- ")]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from checkrein.admin.operations import Filters, Operations
 from checkrein.config.load import Flags, load
-from checkrein.operations import Filters, Operations
 from checkrein.server import service
 from checkrein.store.journal import rebuild_totals
 from checkrein.store.records import Session
@@ -105,6 +105,6 @@ async def test_the_reservation_of_its_last_call_comes_free(store, proxy):
     assert (await proxy.operations.session("ci:cut"))["reserved"]["calls"] == 1
     for seconds in (100, 200):
         store.clock = lambda seconds=seconds: DUMPED + seconds
-        await proxy.keeper.reap()
+        await proxy.reservations.reap()
     session, (budget,) = await proxy.operations.session("ci:cut"), (await proxy.operations.budgets())["budgets"]
     assert (session["estimated_calls"], session["reserved"]["calls"], budget["reserved"]) == (1, 0, 0)

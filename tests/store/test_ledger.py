@@ -5,12 +5,12 @@ from datetime import datetime
 
 import pytest
 
-from checkrein.bookkeeper import Bookkeeper
+from checkrein.budget.reservations import Reservations
 from checkrein.errors import StoreError
-from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
 from checkrein.store.journal import rebuild_totals
 from checkrein.store.records import Amount, Charge, Lease, Session
+from checkrein.telemetry.metrics import Metrics
 from tests.store.work import account, claim, eventually, journal, read, reserve, settle, usage
 
 SHARED = [claim("tokens", 1_000, "global")]
@@ -29,7 +29,7 @@ class Clock:
 
 
 def keeper_of(store, lease=60):
-    return Bookkeeper(store, Metrics(with_callers=False), lease)
+    return Reservations(store, Metrics(with_callers=False), lease)
 
 
 async def test_simultaneous_calls_reserve_only_what_fits(store, neighbour):
@@ -125,13 +125,13 @@ async def test_a_call_is_charged_though_what_was_to_go_with_it_fails(store):
 async def test_a_call_whose_request_is_cancelled_while_it_settles_is_charged_and_counted_once(store, caplog):
     await store.transact(reserve("call"))
     metrics = Metrics(with_callers=False)
-    keeper = Bookkeeper(store, metrics, 60)
-    keeper.hold("call")
-    request = asyncio.ensure_future(keeper.settle(usage("call"), Caller()))
+    reservations = Reservations(store, metrics, 60)
+    reservations.hold("call")
+    request = asyncio.ensure_future(reservations.settle(usage("call"), Caller()))
     await asyncio.sleep(0)
     assert request.cancel()
     await asyncio.wait([request])
-    await keeper.close()
+    await reservations.close()
     assert (await read(store, "run", Session)).spent == usage("call").charge
     assert metrics.registry.get_sample_value("checkrein_tokens_total", {"model": "scripted", "kind": "output"}) == 40
     assert not caplog.records
@@ -139,28 +139,28 @@ async def test_a_call_whose_request_is_cancelled_while_it_settles_is_charged_and
 
 async def test_a_reply_gives_up_on_a_store_that_hangs_and_is_charged_when_it_answers(store, monkeypatch):
     await store.transact(reserve("call"))
-    answers, commit, keeper = asyncio.Event(), store._commit, keeper_of(store)
+    answers, commit, reservations = asyncio.Event(), store._commit, keeper_of(store)
 
     async def hanging(batch):
         await answers.wait()
         await commit(batch)
 
     monkeypatch.setattr(store, "_commit", hanging)
-    monkeypatch.setattr("checkrein.bookkeeper.SETTLE_PATIENCE", 0.05)
+    monkeypatch.setattr("checkrein.budget.reservations.SETTLE_TIMEOUT", 0.05)
     try:
         with pytest.raises(StoreError):
-            await asyncio.wait_for(keeper.settle(usage("call"), Caller()), 20)
+            await asyncio.wait_for(reservations.settle(usage("call"), Caller()), 20)
     finally:
         monkeypatch.undo()
         answers.set()
-    await keeper.close()
+    await reservations.close()
     assert (await read(store, "run", Session)).spent == usage("call").charge
 
 
 async def test_a_call_whose_reservation_the_store_has_forgotten_is_logged(store, caplog):
-    keeper = keeper_of(store)
-    keeper.hold("call")
-    await keeper.settle(usage("call"), Caller())
+    reservations = keeper_of(store)
+    reservations.hold("call")
+    await reservations.settle(usage("call"), Caller())
     assert [(record.message, record.fields["tokens"]) for record in caplog.records] == [("call_not_settled", 150)]
 
 

@@ -6,14 +6,15 @@ import contextlib
 import pytest
 import redis
 
-from checkrein.bookkeeper import Bookkeeper
+from checkrein.budget.reservations import Reservations
 from checkrein.errors import SetupError, StoreError
-from checkrein.metrics import Metrics
 from checkrein.sessions.ids import Caller
 from checkrein.store import open_store
 from checkrein.store.base import FORMAT
-from checkrein.store.journal import ResumeEvent, save_session
+from checkrein.store.events import ResumeEvent
+from checkrein.store.journal import save_session
 from checkrein.store.records import Session
+from checkrein.telemetry.metrics import Metrics
 from tests.faults.outages import redis_full
 from tests.store.work import Tally, add_one, journal, put, read, reserve, usage
 from tests.support.services import RedisServer, free_port
@@ -83,18 +84,18 @@ async def test_what_an_emptied_server_no_longer_has_is_not_remembered(server, cl
 
 async def test_a_full_server_refuses_writes_whole_and_can_still_be_opened_and_read(server, opened):
     store = await opened(server.url)
-    keeper = Bookkeeper(store, Metrics(with_callers=False), 60)
+    reservations = Reservations(store, Metrics(with_callers=False), 60)
     await store.transact(put("shared", 1, rank=1))
     with redis_full(server):
         with pytest.raises(StoreError, match="maxmemory") as refused:
-            await keeper.transact(add_one("shared"))
+            await reservations.transact(add_one("shared"))
         assert not refused.value.uncertain
         with pytest.raises(StoreError):
-            await keeper.check()
+            await reservations.check()
         operator = await opened(server.url)
         await operator.sweep()
         assert await read(operator, "shared") == Tally(1)
-    await keeper.check()
+    await reservations.check()
     assert await store.transact(add_one("shared")) == 2
 
 
@@ -103,7 +104,7 @@ async def test_a_settling_whose_reply_is_lost_is_charged_and_counted_once(server
         store, metrics = await opened(relay.url), Metrics(with_callers=False)
         await store.transact(reserve("call"))
         relay.fault = "lost reply"
-        await Bookkeeper(store, metrics, 60).settle(usage("call"), Caller())
+        await Reservations(store, metrics, 60).settle(usage("call"), Caller())
         assert relay.delivered.is_set()
         assert [event.charge for event in await journal(store)] == [usage("call").charge]
         counted = metrics.registry.get_sample_value("checkrein_tokens_total", {"model": "scripted", "kind": "input"})
@@ -119,7 +120,7 @@ async def test_a_reservation_that_arrives_after_it_was_given_up_is_void(server, 
         with pytest.raises(StoreError) as failed:
             await store.transact(reserve("call"))
         assert failed.value.uncertain
-        await Bookkeeper(store, Metrics(with_callers=False), 60).settle(usage("call", 0, 0), Caller())
+        await Reservations(store, Metrics(with_callers=False), 60).settle(usage("call", 0, 0), Caller())
         relay.release.set()
         await relay.delivered.wait()
         assert await read(store, "run", Session) is None
@@ -192,9 +193,9 @@ async def test_many_reads_at_once_are_all_answered(server, opened):
 
 
 async def test_a_server_that_may_forget_spend_is_pointed_out(server, client, opened):
-    assert (await opened(server.url)).cautions == []
+    assert (await opened(server.url)).warnings == []
     client.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru", "appendonly", "no")
-    evicts, crashes = (await opened(server.url)).cautions
+    evicts, crashes = (await opened(server.url)).warnings
     assert "noeviction" in evicts
     assert "appendonly" in crashes
 

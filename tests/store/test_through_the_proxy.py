@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from checkrein.admin.operations import Grant
 from checkrein.config.load import Flags, load
-from checkrein.operations import Grant
 from checkrein.server.service import Service
 from checkrein.store.journal import rebuild_totals
 from checkrein.store.records import Session
@@ -25,7 +25,7 @@ NOTING = {"use": f"{Path(__file__).with_name('noting.py')}:Noting", "name": "not
 class Pair:
     def __init__(self, services, model, http):
         self.services, self.model, self.http = services, model, http
-        self.store = services[0].keeper.store
+        self.store = services[0].reservations.store
 
     async def ask(self, place, messages, api="chat", *, session=None, more=None, **options):
         url = self.services[place % len(self.services)].url + (f"/s/{session}/v1" if session else "/v1")
@@ -50,7 +50,7 @@ async def start(store_url, tmp_path):
         services = [Service(load(Flags(config=config))) for _ in range(1 if store_url == "memory" else 2)]
         for service in services:
             await service.start()
-            stack.push_async_callback(service.keeper.store.close)
+            stack.push_async_callback(service.reservations.store.close)
             stack.push_async_callback(service.close)
         return Pair(services, model, await stack.enter_async_context(connections()))
 

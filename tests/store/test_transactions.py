@@ -5,8 +5,9 @@ import math
 
 import pytest
 
-from checkrein.operations import Filters, Operations
-from checkrein.store.journal import ResumeEvent, save_session
+from checkrein.admin.operations import Filters, Operations
+from checkrein.store.events import ResumeEvent
+from checkrein.store.journal import save_session
 from checkrein.store.records import Session
 from tests.store.work import Tally, add_one, eventually, journal, put, read, session_in
 
@@ -52,7 +53,7 @@ async def test_work_is_done_though_its_caller_is_cancelled(store):
 
 async def test_records_asked_for_ahead_are_current(store, neighbour):
     def work(transaction):
-        transaction.want(Tally, ["a", "b", "absent"])
+        transaction.prefetch(Tally, ["a", "b", "absent"])
         return [transaction.get(Tally, key) for key in ("a", "b", "absent")]
 
     await store.transact(put("a", 1))

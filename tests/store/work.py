@@ -5,9 +5,10 @@ import math
 from typing import ClassVar
 
 from checkrein import Limit
-from checkrein.store import ledger
+from checkrein.budget import ledger
 from checkrein.store.base import Record, decode
-from checkrein.store.journal import AnyEvent, UsageEvent, save_session
+from checkrein.store.events import AnyEvent, UsageEvent
+from checkrein.store.journal import save_session
 from checkrein.store.records import DAY, Charge, Session
 
 
@@ -40,15 +41,15 @@ def session_in(transaction, name, retention=DAY):
 
 
 def claim(unit, amount, scope="session", window=None, subject=""):
-    return ledger.Claim(Limit(unit, amount, scope, window), "budget", subject)
+    return ledger.ScopedLimit(Limit(unit, amount, scope, window), "budget", subject)
 
 
 def reserve(call, claims=(), *, session="run", seconds=60, retention=DAY):
     """A call of 100 tokens of input and at most 300 of output."""
-    demand = ledger.Demand(Charge(input=100, calls=1, estimated=1), 300)
+    demand = ledger.CostEstimate(Charge(input=100, calls=1, estimated=1), 300)
 
     def work(transaction):
-        books = ledger.Books(transaction, session_in(transaction, session, retention), claims)
+        books = ledger.BudgetSnapshot(transaction, session_in(transaction, session, retention), claims)
         decision = books.decide(demand)
         if decision.stop is None and decision.wait is None:
             books.reserve(call, 1, "scripted", demand, decision.output, seconds)

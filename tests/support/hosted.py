@@ -26,12 +26,16 @@ class HostedProxy(Client):
         self.config.write_text(json.dumps(self.settings))
         self._service = Service(load(Flags(config=self.config)))
         self._run(self._service.start())
-        self.url, self.admin_url, self.keeper = self._service.url, self._service.admin_url, self._service.keeper
+        self.url, self.admin_url, self.reservations = (
+            self._service.url,
+            self._service.admin_url,
+            self._service.reservations,
+        )
 
     def _stop(self):
         self._service.hurry = True
         self._run(self._service.close(log_totals=False))
-        self._run(self._service.keeper.store.close())
+        self._run(self._service.reservations.store.close())
 
     def restart(self, **settings):
         """Keeps nothing but the store and the port."""

@@ -58,13 +58,13 @@ class Service:
         self._ready = ready
         self._popen = popen
 
-    def start(self, patience=90):
+    def start(self, timeout=90):
         assert self.process is None or self.process.poll() is not None, f"{self.command[0]} is already running"
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT, **self._popen
             )
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         try:
             while not self._ready():
                 if self.process.poll() is not None or time.monotonic() > deadline:

@@ -11,7 +11,7 @@ from aiohttp import web
 from openai.types.completion_usage import PromptTokensDetails
 
 from checkrein.errors import ProxyError
-from checkrein.upstream.interface import Outgoing
+from checkrein.upstream.interface import UpstreamRequest
 from tests.support.providers import Provider, Turn
 
 MODELS = {
@@ -40,7 +40,7 @@ class Link:
 
     async def send(self, api, headers=(), /, path=None, **fields):
         body = {"model": self.model} | ({} if path == "/embeddings" else opening(api)) | fields
-        outgoing = Outgoing(api, path or PATHS[api], json.dumps(body).encode(), body["model"], headers)
+        outgoing = UpstreamRequest(api, path or PATHS[api], json.dumps(body).encode(), body["model"], headers)
         return await self.upstream.send(outgoing)
 
     async def refusal(self, api, /, **fields):
@@ -100,7 +100,7 @@ async def hear(link, api, stream, **fields):
     """Has the API's official client read one answer, through a relay that adds nothing."""
 
     async def relay(request):
-        answer = await link.upstream.send(Outgoing(api, PATHS[api], await request.read(), link.model))
+        answer = await link.upstream.send(UpstreamRequest(api, PATHS[api], await request.read(), link.model))
         return web.Response(status=answer.status, headers=dict(answer.headers), body=await drain(answer))
 
     runner = web.ServerRunner(web.Server(relay))

@@ -5,7 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from checkrein.store import open_store
-from checkrein.store.journal import CallEvent, UsageEvent, save_session
+from checkrein.store.events import CallEvent, UsageEvent
+from checkrein.store.journal import save_session
 from checkrein.store.records import DAY, Charge, Session, Stopped
 
 

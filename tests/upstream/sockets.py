@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from checkrein.upstream import http
-from checkrein.upstream.interface import Outgoing
+from checkrein.upstream.interface import UpstreamRequest
 
 
 @contextlib.asynccontextmanager
@@ -40,5 +40,5 @@ async def exchanges(upstream, *requests):
 
 async def call(url, body=b"{}", timeout=30):
     upstream = http.HttpUpstream("test", url, None, timeout, ())
-    ((_, received),) = await exchanges(upstream, Outgoing("chat", "/chat/completions", body))
+    ((_, received),) = await exchanges(upstream, UpstreamRequest("chat", "/chat/completions", body))
     return received

@@ -20,7 +20,7 @@ from yarl import URL
 
 from checkrein.errors import ProxyError
 from checkrein.upstream import connections, http
-from checkrein.upstream.interface import Outgoing
+from checkrein.upstream.interface import UpstreamRequest
 from tests.support.model import Turn
 from tests.support.proxy import Proxy
 from tests.upstream.sockets import call, exchanges, listening
@@ -162,7 +162,9 @@ async def test_one_connection_serves_every_kind_of_reply_in_turn():
     async with listening(serve) as address:
         upstream = http.HttpUpstream("test", f"http://me:a%40b@{address}/v1/?version=2", None, 30, ())
         methods = ["GET", "HEAD", "DELETE", "POST", "GET"]
-        found = await exchanges(upstream, *(Outgoing("chat", "/x", b"", "", (), method, "a=%20") for method in methods))
+        found = await exchanges(
+            upstream, *(UpstreamRequest("chat", "/x", b"", "", (), method, "a=%20") for method in methods)
+        )
     assert found == [(200, b"a"), (200, b""), (204, b""), (200, b"b"), (200, b"to the end")]
     assert heads[0].split(b"\r\n")[:2] == [b"GET /v1/x?a=%20&version=2 HTTP/1.1", b"Host: " + address.encode()]
     assert b"Authorization: Basic bWU6YUBi\r\n" in heads[0]
@@ -178,7 +180,9 @@ async def test_a_connection_whose_request_was_not_read_to_its_end_is_not_used_ag
 
     async with listening(serve) as address:
         upstream = http.HttpUpstream("test", f"http://{address}", None, 5, ())
-        found = await exchanges(upstream, Outgoing("chat", "/x", b" " * (32 << 20)), Outgoing("chat", "/x", b"{}"))
+        found = await exchanges(
+            upstream, UpstreamRequest("chat", "/x", b" " * (32 << 20)), UpstreamRequest("chat", "/x", b"{}")
+        )
     assert (found, openings) == ([(413, b"")] * 2, [b"POST "] * 2)
 
 
@@ -190,7 +194,7 @@ async def test_what_a_provider_says_unasked_is_not_taken_for_the_next_reply():
         writer.write(b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n")
         said.set()
 
-    said, outgoing = asyncio.Event(), Outgoing("chat", "/x", b"{}")
+    said, outgoing = asyncio.Event(), UpstreamRequest("chat", "/x", b"{}")
     async with listening(serve) as address:
         upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())
         answer = await upstream.send(outgoing)
@@ -211,7 +215,7 @@ async def test_an_idle_connection_is_closed(monkeypatch):
     rest = asyncio.get_running_loop().create_future()
     async with listening(serve) as address:
         upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())
-        answer = await upstream.send(Outgoing("chat", "/x", b"{}"))
+        answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
         await answer.read()
         answer.close()
         assert await asyncio.wait_for(rest, 20) == b""
@@ -222,7 +226,7 @@ async def test_an_idle_connection_is_closed(monkeypatch):
 async def test_nothing_can_add_a_line_to_a_request(odd):
     upstream = http.HttpUpstream("test", "http://127.0.0.1:1", None, 5, ())
     with pytest.raises(ProxyError, match="can't be passed on"):
-        await exchanges(upstream, Outgoing("chat", "/x", b"{}", **odd))
+        await exchanges(upstream, UpstreamRequest("chat", "/x", b"{}", **odd))
 
 
 async def test_http_proxy_is_given_the_whole_url(environment):
@@ -303,7 +307,7 @@ def test_a_late_reader_gets_all_of_a_reply_whose_tls_connection_has_closed(certi
                 time.sleep(0.002)
 
     async def work(upstream):
-        answer, size = await upstream.send(Outgoing("chat", "/x", b"{}")), 0
+        answer, size = await upstream.send(UpstreamRequest("chat", "/x", b"{}")), 0
         await asyncio.sleep(0.5)
         while chunk := await answer.read():
             size += len(chunk)
@@ -322,7 +326,7 @@ def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(cer
             clients[-1].recv(1)
             clients[-1].sendall(reply)
 
-    calls = Outgoing("chat", "/x", bytes(32 << 20)), Outgoing("chat", "/x", b"{}")
+    calls = UpstreamRequest("chat", "/x", bytes(32 << 20)), UpstreamRequest("chat", "/x", b"{}")
     found = over_tls(certificate, monkeypatch, serve, lambda upstream: exchanges(upstream, *calls))
     for client in clients:
         client.close()

@@ -10,7 +10,7 @@ import pytest
 
 from checkrein.errors import ProxyError
 from checkrein.upstream.http import HttpUpstream
-from checkrein.upstream.interface import Outgoing
+from checkrein.upstream.interface import UpstreamRequest
 from tests.upstream.sockets import call, listening
 
 BODY = b"".join(b"data: %d\n\n" % number for number in range(300))
@@ -61,7 +61,7 @@ async def test_a_body_arrives_whole_and_in_order_whatever_the_short_cut_takes(fr
 
     async with saying(*cut(framed(pack(BODY), framing, name, chance), chance)) as address:
         upstream = HttpUpstream("test", f"http://{address}", None, 30, ())
-        answer = await upstream.send(Outgoing("chat", "/x", b"{}"))
+        answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
         while chunk := await answer.read(short_cut):
             received.append(chunk)
         answer.close()
@@ -103,7 +103,7 @@ async def test_a_huge_reply_comes_in_small_pieces_to_a_reader_that_is_late(encod
     name, pack = ENCODINGS[encoding]
     async with saying(framed(pack(bytes(32 << 20)), "length", name, None)) as address:
         upstream = HttpUpstream("test", f"http://{address}", None, 30, ())
-        answer, sizes = await upstream.send(Outgoing("chat", "/x", b"{}")), []
+        answer, sizes = await upstream.send(UpstreamRequest("chat", "/x", b"{}")), []
         await asyncio.sleep(0.2)
         while chunk := await answer.read():
             sizes.append(len(chunk))
@@ -127,7 +127,7 @@ async def test_the_short_cut_never_sees_the_providers_key():
         OPENING + b"\r\n", b"one\n", key + b"\n", b"two " + key[:9], key[9:] + b"\n", b"end\n"
     ) as address:
         upstream = HttpUpstream("test", f"http://{address}", key.decode(), 30, ())
-        answer = await upstream.send(Outgoing("chat", "/x", b"{}"))
+        answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
         while chunk := await answer.read(lambda chunk: received.append(chunk) or True):
             received.append(chunk)
         await upstream.close()
@@ -138,14 +138,14 @@ async def test_a_fault_in_the_short_cut_reaches_the_reader():
     async def serve(reader, writer):
         await reader.readuntil(b"{}")
         writer.write(OPENING + b"\r\n")
-        await reading.wait()
+        await parsed.wait()
         writer.write(b"text")
 
-    reading = asyncio.Event()
+    parsed = asyncio.Event()
     async with listening(serve) as address:
         upstream = HttpUpstream("test", f"http://{address}", None, 30, ())
-        answer = await upstream.send(Outgoing("chat", "/x", b"{}"))
-        reading.set()
+        answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
+        parsed.set()
         with pytest.raises(ZeroDivisionError):
             await answer.read(lambda chunk: 1 / 0)
         await upstream.close()

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from checkrein.errors import ProxyError, SetupError
-from checkrein.upstream.interface import Outgoing
+from checkrein.upstream.interface import UpstreamRequest
 from tests.support.data import data_file
 from tests.support.providers import AWS_KEY_ID, KEY, SIGNATURE, Provider, Turn
 from tests.support.translated import (
@@ -324,7 +324,7 @@ async def test_tokens_are_counted_without_the_provider():
 async def test_other_routes_are_refused(method, path):
     async with linked("bedrock") as link:
         with pytest.raises(ProxyError) as raised:
-            await link.upstream.send(Outgoing("chat", path, b"", method=method))
+            await link.upstream.send(UpstreamRequest("chat", path, b"", method=method))
     assert (raised.value.status, raised.value.code) == (400, "route_not_supported")
 
 
@@ -388,12 +388,12 @@ async def test_text_flows_before_the_reply_ends_and_closing_hangs_up(name):
         answer = await link.send("messages", stream=True)
         while b"there." not in await answer.read():
             pass
-        reading = asyncio.create_task(answer.read())
+        parsed = asyncio.create_task(answer.read())
         await asyncio.sleep(0)
         answer.close()
         await link.provider.hung_up.wait()
         with pytest.raises(ProxyError):
-            await reading
+            await parsed
 
 
 @providers

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from checkrein.config.load import Configuration
-from checkrein.config.plugins import build_policies
 from checkrein.config.settings import Settings
 from checkrein.errors import ProxyError
-from checkrein.offline import Offline
+from checkrein.plugins.loader import build_policies
+from checkrein.replay.offline import Offline
 from checkrein.store.records import Session
 from checkrein.wire import APIS
 
@@ -55,16 +55,16 @@ def sender(model, **given):
         passage, reply = await proxy.request(APIS[api], raw, session)
         if passage.error and (not isinstance(passage.error, ProxyError) or passage.error.status == 500):
             raise passage.error
-        reply.session = await proxy.engine.keeper.transact(lambda transaction: transaction.get(Session, session))
+        reply.session = await proxy.runtime.reservations.transact(lambda transaction: transaction.get(Session, session))
         return reply
 
-    return proxy.engine, send
+    return proxy.runtime, send
 
 
 @contextlib.asynccontextmanager
 async def offline(model, **settings):
-    engine, send = sender(model, **settings)
+    runtime, send = sender(model, **settings)
     try:
         yield send
     finally:
-        await engine.keeper.close()
+        await runtime.reservations.close()

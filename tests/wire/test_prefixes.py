@@ -5,19 +5,19 @@ import random
 
 import pytest
 
-from checkrein.clients.table import ClientTable
+from checkrein.conversation.clients.table import ClientTable
+from checkrein.conversation.reader import ConversationReader
 from checkrein.errors import ProxyError
 from checkrein.testing import step, user
-from checkrein.view.viewer import Viewer
 from checkrein.wire import APIS
 
 TABLE = ClientTable()
 
 
-def read(viewer, body):
+def read(conversation_reader, body):
     try:
-        request = viewer.request(APIS["chat"], body)
-        seen = viewer.conversation(request)
+        request = conversation_reader.request(APIS["chat"], body)
+        seen = conversation_reader.conversation(request)
     except ProxyError as error:
         return None, error.message
     return request, (request.fields, request.items, seen.messages, seen.steps, seen.chain, seen.tokens())
@@ -25,14 +25,19 @@ def read(viewer, body):
 
 @pytest.mark.parametrize("layout", [{}, {"separators": (",", ":")}, {"indent": 2}])
 def test_a_growing_history_reads_as_if_it_were_new(layout):
-    chance, viewer, messages, shortened = random.Random(1), Viewer(TABLE), [user("Go. " * 3_000)], 0
+    chance, conversation_reader, messages, shortened = (
+        random.Random(1),
+        ConversationReader(TABLE),
+        [user("Go. " * 3_000)],
+        0,
+    )
     for turn in range(40):
         body = json.dumps({"model": "m", "messages": messages, "n": turn + 1}, **layout).encode()
         tail = body.rindex(b"]")
         odd = [body[:tail] + ending for ending in (b'], "messages": []}', b"7]}", b",]}", b"]", b", 5]}")]
         for sent in (body, chance.choice(odd), body):
-            request, seen = read(viewer, sent)
-            assert seen == read(Viewer(TABLE), sent)[1]
+            request, seen = read(conversation_reader, sent)
+            assert seen == read(ConversationReader(TABLE), sent)[1]
         shortened += request.prefix is not None
         messages = [*messages, *step("search", {"page": turn}, "Nothing. " * chance.randrange(900))]
         if chance.random() < 0.2:

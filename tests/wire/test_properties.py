@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from checkrein.errors import ProxyError
 from checkrein.wire import APIS, nesting, sse
-from checkrein.wire.api import Part
+from checkrein.wire.api import EventKind
 from checkrein.wire.draft import Draft
 from checkrein.wire.request import Request
 from tests.support.data import records
@@ -64,10 +64,10 @@ def test_the_short_cut_for_text_reads_what_the_long_way_reads(api, data):
         short.take(event)
         long.take(event)
     if short.take_text(chunk):
-        assert {long.take(event) for event in following} <= {Part.TEXT, Part.OPENING}
+        assert {long.take(event) for event in following} <= {EventKind.TEXT, EventKind.OPENING}
     else:
         assert repr(following) != repr([listed[first + 1]]), "plain text must take the short cut"
-    assert (short.reading(), short.finished) == (long.reading(), long.finished)
+    assert (short.parsed(), short.finished) == (long.parsed(), long.finished)
 
 
 def depth(value):
@@ -126,7 +126,7 @@ def test_an_edit_changes_its_text_and_nothing_else(api, data):
 
     request = Request(APIS[api], raw.encode())
     draft = Draft(request)
-    draft.texts[2] = {0: request.pieces(request.items[2])[0].text.replace("OLD", new)}
+    draft.texts[2] = {0: request.parts(request.items[2])[0].text.replace("OLD", new)}
     edited = [(name, spelt(value)) for name, value in draft.fields().items()]
     assert edited == spelt(raw.replace("OLD", json.dumps(new)[1:-1]))
 
@@ -135,7 +135,7 @@ def test_an_edit_changes_its_text_and_nothing_else(api, data):
 def exchange():
     """Sends a request to a model that gives these chunks, and checks what must hold whatever they are."""
     model = Canned([])
-    engine, send = sender(model, **SETTINGS)
+    runtime, send = sender(model, **SETTINGS)
 
     def run(api, body, chunks):
         model.reply, model.raw = chunks, []
@@ -148,7 +148,7 @@ def exchange():
 
     with asyncio.Runner() as runner:
         yield run
-        runner.run(engine.keeper.close())
+        runner.run(runtime.reservations.close())
 
 
 def reply_to(api, body):

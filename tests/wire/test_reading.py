@@ -7,7 +7,8 @@ import pytest
 from checkrein.wire import APIS
 from checkrein.wire.draft import Draft
 from checkrein.wire.request import Request
-from checkrein.wire.views import Action, Usage
+from checkrein.wire.usage import Usage
+from checkrein.wire.views import RawToolCall
 from tests.wire.traffic import question
 
 
@@ -41,7 +42,7 @@ def test_a_shell_call_that_the_provider_ran_is_no_action_for_the_client():
         {"type": "shell_call_output", "call_id": "hosted", "output": []},
         {"type": "function_call", "call_id": "own", "name": "final_answer", "arguments": "{}"},
     ]
-    assert APIS["responses"].read({"output": output}).actions == (Action("own", "final_answer", "{}"),)
+    assert APIS["responses"].read({"output": output}).tool_calls == (RawToolCall("own", "final_answer", "{}"),)
 
 
 def test_a_message_that_comes_whole_in_its_opening_event_is_read():
@@ -50,8 +51,8 @@ def test_a_message_that_comes_whole_in_its_opening_event_is_read():
     reader = APIS["messages"].reader()
     for event in ({"type": "message_start", "message": message}, {"type": "message_stop"}):
         reader.take(event)
-    assert reader.reading().actions == (Action("toolu_1", "roll", '{"sides":6}'),)
-    assert (reader.reading().bill, reader.usage_is_final) == ((Usage(input=9, output=4),), True)
+    assert reader.parsed().tool_calls == (RawToolCall("toolu_1", "roll", '{"sides":6}'),)
+    assert (reader.parsed().bill, reader.usage_is_final) == ((Usage(input=9, output=4),), True)
 
 
 def test_a_complaint_about_the_size_of_the_limit_is_not_taken_for_one_about_its_name():

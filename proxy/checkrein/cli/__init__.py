@@ -7,7 +7,7 @@ import sys
 import click
 
 from checkrein.errors import ProxyError, SetupError
-from checkrein.logs import printable
+from checkrein.telemetry.logs import printable
 
 _COMMANDS = ("serve", "run", "demo", "check", "policies", "sessions", "budgets", "replay")
 

@@ -11,15 +11,15 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 import click
 
+from checkrein.admin.operations import Filters, Grant, Operations, shared_limits
+from checkrein.admin.reports import Report
+from checkrein.api.durations import parse_duration
+from checkrein.api.windows import format_time
 from checkrein.cli.options import COUNT, Command, run_async, with_flags
 from checkrein.config.load import Flags, load, load_section
 from checkrein.config.state import token_file
-from checkrein.durations import parse_duration
 from checkrein.errors import ProxyError, SetupError
-from checkrein.operations import Filters, Grant, Operations, shared_claims
-from checkrein.reports import Report
 from checkrein.store import open_store
-from checkrein.windows import format_time
 
 
 class Remote:
@@ -104,7 +104,7 @@ async def _opened(flags: Flags, url: str | None, *, with_policies: bool) -> Asyn
         raise SetupError("A memory store can be read only through its proxy. Give --url.")
     store = await open_store(configuration.store_url, create=False)
     try:
-        operations = Operations(store, shared_claims(configuration) or None)
+        operations = Operations(store, shared_limits(configuration) or None)
         await operations.charge_lost_calls()
         yield operations
     finally:

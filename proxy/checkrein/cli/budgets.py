@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from checkrein.cli import story
+from checkrein.admin.operations import Grant
+from checkrein.admin.reports import Report
+from checkrein.budget.ledger import describe
+from checkrein.cli import timeline
 from checkrein.cli.access import Access, as_json, grant_options, with_access
-from checkrein.operations import Grant
-from checkrein.reports import Report
-from checkrein.store.ledger import describe
 
 
 @click.group("budgets")
@@ -31,7 +31,7 @@ def _print(report: Report, as_json: bool) -> None:
     ]
     heading = ("POLICY", "SCOPE", "SUBJECT", "WINDOW", "UNIT", "USED", "LIMIT", "GRANTED", "RESETS")
     none = "There are no shared budgets. Give a `budget` a `scope` of key, team or global."
-    click.echo("\n".join(story.table([heading, *rows], right=(5, 6, 7))) if rows else none)
+    click.echo("\n".join(timeline.table([heading, *rows], right=(5, 6, 7))) if rows else none)
 
 
 @command.command("list")

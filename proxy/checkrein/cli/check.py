@@ -6,12 +6,12 @@ from urllib.parse import urlsplit
 
 import click
 
+from checkrein.api.globs import glob_matcher
 from checkrein.cli.options import SERVE_FLAGS, with_flags
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.config.settings import UpstreamSettings
-from checkrein.counting.prices import to_usd
-from checkrein.engine import catalogue_for
-from checkrein.globs import glob_matcher
+from checkrein.runtime import model_registry_for
+from checkrein.store.money import to_usd
 from checkrein.upstream.routing import connect, upstream_name
 from checkrein.wire import APIS
 
@@ -54,7 +54,7 @@ def _show_model(configuration: Configuration, asked_for: str) -> None:
             if api in upstream.apis and glob_matcher(upstream.models)(model)
         )
         click.echo(f"  {api:<10} {next(fitting, 'no upstream; add one to `upstreams`')}")
-    price = catalogue_for(settings).facts(model).price
+    price = model_registry_for(settings).model_info(model).price
     if price is None:
         click.echo("  price      unknown, so a `usd` limit refuses it; give it one under `prices`")
         return

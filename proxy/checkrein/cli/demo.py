@@ -6,16 +6,16 @@ from pathlib import Path
 
 import click
 
-from checkrein.cli import story
+from checkrein.cli import timeline
 from checkrein.cli.access import all_events
 from checkrein.cli.options import run_async
 from checkrein.config.load import Configuration
-from checkrein.config.plugins import build_policies
 from checkrein.config.settings import Settings
 from checkrein.demo.agent import TASK, run_agent
 from checkrein.demo.model import NAME, PRICE, scripted_model
-from checkrein.logs import set_up_logging
+from checkrein.plugins.loader import build_policies
 from checkrein.server.service import Service
+from checkrein.telemetry.logs import set_up_logging
 
 _PATIENCE = 60
 _BUDGET = 15_000
@@ -70,4 +70,4 @@ async def _with_proxy(model_url: str) -> None:
     finally:
         await service.close(log_totals=False)
     click.secho("\nReceipt", bold=True)
-    click.echo("\n".join(f"  {line}" for line in story.receipt(session, events)))
+    click.echo("\n".join(f"  {line}" for line in timeline.receipt(session, events)))

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from checkrein.config.describe import settings_of
-from checkrein.config.plugins import installed_policies, load_class, ready_made_lists
 from checkrein.errors import SetupError
+from checkrein.plugins.loader import installed_policies, load_class, ready_made_lists
 
 
 @click.command("policies")

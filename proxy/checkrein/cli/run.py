@@ -12,18 +12,18 @@ import time
 
 import click
 
-from checkrein.cli import story
+from checkrein.cli import timeline
 from checkrein.cli.access import all_events
 from checkrein.cli.child import child_environment, connected_command, inherited_upstreams
 from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
 from checkrein.cli.serve import on_signal, raise_file_limit
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.errors import ProxyError
-from checkrein.logs import printable, set_up_logging
 from checkrein.server.service import Service
-from checkrein.sessions.links import thread_key
+from checkrein.sessions.reply_index import thread_key
 from checkrein.store.base import Transaction
 from checkrein.store.records import Thread
+from checkrein.telemetry.logs import printable, set_up_logging
 
 STOPPED = 3
 
@@ -79,7 +79,7 @@ async def _run(configuration: Configuration, words: tuple[str, ...]) -> int:
             await service.close(log_totals=False)
         return STOPPED if await _print_receipt(service) else status
     finally:
-        await service.keeper.store.close()
+        await service.reservations.store.close()
 
 
 def _terminal_signals_child() -> bool:
@@ -106,7 +106,7 @@ async def _wait_for(words: list[str], environment: dict[str, str]) -> int:
 async def _print_receipt(service: Service) -> bool:
     """Returns whether the run was stopped."""
     stopped = told = False
-    for name in service.keeper.sessions:
+    for name in service.reservations.sessions:
         try:
             session, events = await service.operations.session(name), await all_events(service.operations, name)
         except ProxyError as error:
@@ -114,12 +114,12 @@ async def _print_receipt(service: Service) -> bool:
                 raise
             continue
         click.echo(
-            "\n".join(["checkrein receipt", *(f"  {line}" for line in story.receipt(session, events))]), err=True
+            "\n".join(["checkrein receipt", *(f"  {line}" for line in timeline.receipt(session, events))]), err=True
         )
-        ended = await service.keeper.transact(functools.partial(_first_thread_stopped, name, session["threads"]))
+        ended = await service.reservations.transact(functools.partial(_first_thread_stopped, name, session["threads"]))
         stopped, told = stopped or ended or session["state"] == "stopped", True
-    for failure, count in service.engine.failures.items():
-        click.echo(printable(f"checkrein: {story.counted(count, 'request')} failed. {failure}"), err=True)
+    for failure, count in service.runtime.failures.items():
+        click.echo(printable(f"checkrein: {timeline.counted(count, 'request')} failed. {failure}"), err=True)
     if not told:
         refused = "WARNING: checkrein refused every request, so no call reached a model."
         click.secho(refused if service.requests else _NO_CALLS, err=True, fg="yellow", bold=True)
@@ -129,6 +129,6 @@ async def _print_receipt(service: Service) -> bool:
 def _first_thread_stopped(session: str, threads: int, transaction: Transaction) -> bool:
     """A small side request after a budget stop makes a session active again, though its run has ended."""
     keys = [thread_key(session, number) for number in range(1, threads + 1)]
-    transaction.want(Thread, keys)
+    transaction.prefetch(Thread, keys)
     firsts = [thread for key in keys if (thread := transaction.get(Thread, key)) and thread.first]
     return bool(firsts and firsts[-1].stop)

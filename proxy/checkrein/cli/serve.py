@@ -14,8 +14,8 @@ from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.config.state import token_file
 from checkrein.errors import SetupError
-from checkrein.logs import log, set_up_logging
 from checkrein.server.service import Service
+from checkrein.telemetry.logs import log, set_up_logging
 
 # A request frees nearly all that it allocates, so frequent collections would find nothing.
 _GC_ALLOCATIONS = 20_000
@@ -78,7 +78,7 @@ async def _serve(flags: Flags, configuration: Configuration) -> None:
         log(logging.INFO, "shutting_down")
     finally:
         await service.close()
-        await service.keeper.store.close()
+        await service.reservations.store.close()
 
 
 def _greet(service: Service) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from checkrein.cli import story
+from checkrein.admin.operations import Filters, Grant
+from checkrein.admin.reports import Report
+from checkrein.api.durations import parse_moment
+from checkrein.cli import timeline
 from checkrein.cli.access import Access, all_events, as_json, duration_option, grant_options, with_access
 from checkrein.cli.options import COUNT, Command
-from checkrein.durations import parse_moment
-from checkrein.logs import printable
-from checkrein.operations import Filters, Grant
-from checkrein.reports import Report
+from checkrein.telemetry.logs import printable
 
 _SHOWN = 50
 
@@ -66,14 +66,14 @@ async def list_sessions(access: Access, limit: int | None, as_json: bool, **filt
                 s["created"],
                 f"{s['calls']:,}",
                 f"{s['tokens']['total']:,}",
-                story.cost(s),
+                timeline.cost(s),
                 s["state"],
                 s["stop_reason"] or "",
             )
             for s in shown
         ]
         heading = ("SESSION", "STARTED", "CALLS", "TOKENS", "COST", "STATE", "REASON")
-        click.echo("\n".join(story.table([heading, *rows], right=(2, 3, 4))))
+        click.echo("\n".join(timeline.table([heading, *rows], right=(2, 3, 4))))
         if len(found) > len(shown):
             click.echo(f"These are the newest {limit}. --limit 0 lists all.")
 
@@ -88,7 +88,7 @@ async def show(access: Access, session: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({**report, "events": events}))
     else:
-        click.echo("\n".join([*story.steps(events), "", *story.receipt(report, events)]))
+        click.echo("\n".join([*timeline.steps(events), "", *timeline.receipt(report, events)]))
 
 
 @command.command()
@@ -132,4 +132,4 @@ async def export(access: Access, sessions: tuple[str, ...], **filters: Any) -> N
         click.echo(json.dumps(exported))
     if bare:
         advice = "can't be replayed. Set `journal: {content: true}` to keep the messages."
-        click.echo(f"{story.counted(bare, 'session')} without content {advice}", err=True)
+        click.echo(f"{timeline.counted(bare, 'session')} without content {advice}", err=True)

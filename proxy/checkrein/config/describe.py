@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from checkrein.durations import format_duration
+from checkrein.api.durations import format_duration
 
 _NAMES: dict[object, str] = {str: "text", int: "whole number", float: "number", bool: "true or false", dict: "map"}
 

@@ -7,16 +7,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from checkrein.config.complaints import complaint
 from checkrein.config.document import read_document
-from checkrein.config.plugins import build_policies
 from checkrein.config.references import expand
-from checkrein.config.settings import PolicyEntry, Settings
+from checkrein.config.settings import Settings
 from checkrein.config.state import state_folder
 from checkrein.errors import SetupError
-from checkrein.installed import Installed
+from checkrein.plugins.configured import ConfiguredPolicy
+from checkrein.plugins.entry import PolicyEntry
+from checkrein.plugins.loader import build_policies
 from checkrein.sessions.ids import Caller
 from checkrein.store import sqlite_path
+from checkrein.validation import describe_validation_error
 
 DEFAULT_FILE = Path("checkrein.yaml")
 
@@ -42,7 +43,7 @@ class Flags:
 @dataclass(frozen=True)
 class Configuration:
     settings: Settings
-    policies: Sequence[Installed]
+    policies: Sequence[ConfiguredPolicy]
     file: Path | None = None
     drops_budgets: bool = False
     """Whether `--policies` has taken the place of a list with a budget in it."""
@@ -90,7 +91,7 @@ def _settings(
     try:
         return Settings.model_validate(document)
     except ValidationError as error:
-        said = complaint(error, Settings)
+        said = describe_validation_error(error, Settings)
         for key, (flag, _) in flagged.items():
             if said.startswith(key):
                 raise SetupError(f"{flag}: {said.partition(': ')[2]}") from None
@@ -148,7 +149,7 @@ def _is_plain_budget(entry: PolicyEntry) -> bool:
     )
 
 
-def _check_callers(settings: Settings, policies: Sequence[Installed], file: Path | None) -> None:
+def _check_callers(settings: Settings, policies: Sequence[ConfiguredPolicy], file: Path | None) -> None:
     """A limit that could never apply is a mistake that would otherwise be found in the morning."""
     for policy in policies:
         place = f"{file or 'configuration'}: the policy {policy.name}"

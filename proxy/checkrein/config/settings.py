@@ -5,13 +5,16 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from checkrein.clients.columns import Client
-from checkrein.durations import Duration
+from checkrein.api.durations import Duration
+from checkrein.budget.prices.settings import PriceSettings
+from checkrein.conversation.clients.columns import Client
 from checkrein.errors import ProxyError
+from checkrein.plugins.entry import PolicyEntry
 from checkrein.sessions.ids import check_id
 from checkrein.store import check_store_url
+from checkrein.validation import Globs, Section, as_list
 
 ApiName = Literal["chat", "responses", "messages"]
 PLACEHOLDERS = ("detail", "reason", "tokens", "usd", "calls")
@@ -69,32 +72,9 @@ def _session_id(session: str) -> str:
         raise ValueError(error.message) from None
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 Address = Annotated[str, BeforeValidator(_address)]
 Secret = Annotated[str, AfterValidator(_secret)]
 Template = Annotated[str, AfterValidator(_template)]
-Globs = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
-Dollars = Annotated[float, Field(ge=0, le=1e9)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        use_attribute_docstrings=True,
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        defer_build=True,
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_section(cls, value: object) -> object:
-        """A section whose lines are all commented out reads as null."""
-        return {} if value is None else value
 
 
 class UpstreamSettings(Section):
@@ -104,12 +84,14 @@ class UpstreamSettings(Section):
     """The base URL, to which the proxy appends `/chat/completions`, `/responses` or `/messages`."""
     litellm: dict[str, Any] | None = Field(default=None, repr=False)
     """Instead of `url`: have LiteLLM translate, with these arguments."""
-    apis: Annotated[list[ApiName], BeforeValidator(_listed), Field(min_length=1)] = ["chat", "responses", "messages"]
+    apis: Annotated[list[ApiName], BeforeValidator(as_list), Field(min_length=1)] = ["chat", "responses", "messages"]
     """The APIs that it serves."""
     models: Globs = ["*"]
     """Globs for the models that it serves."""
     api_key: Secret | None = Field(default=None, repr=False)
     """The provider's key. Without it, the client's own credential is forwarded. Required with `keys`."""
+    provider: str | None = None
+    """Whose prices apply, by LiteLLM's name. Default: from the host, or from `litellm`."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -152,17 +134,6 @@ class JournalSettings(Section):
     """Also keep the messages and replies, once each."""
 
 
-class PriceSettings(Section):
-    input: Dollars
-    """USD per million tokens."""
-    output: Dollars
-    """USD per million tokens."""
-    cache_read: Dollars | None = None
-    """Default: the price of input."""
-    cache_write: Dollars | None = None
-    """Default: the price of input."""
-
-
 def _by_reason(value: object) -> object:
     return {"default": value} if isinstance(value, str) else value
 
@@ -184,36 +155,10 @@ class LogSettings(Section):
     """`debug` adds a line for each request."""
 
 
-class PolicyEntry(Section):
-    """What every policy takes. Its own settings stand beside these."""
-
-    model_config = ConfigDict(extra="allow")
-
-    use: str = Field(min_length=1)
-    """An installed policy, `module:Class`, `file.py:Class` beside the configuration, or a ready-made list."""
-    name: str | None = Field(default=None, pattern=r"^[ -+\--~]{1,100}$")
-    """Its label in metrics, headers and the journal. Default: `use`."""
-    shadow: bool = False
-    """Record what it would do, and do nothing."""
-    models: Globs | None = None
-    """Globs for the models that it applies to."""
-    keys: Globs | None = None
-    """Globs for the callers that it applies to."""
-    teams: Globs | None = None
-    """Globs for the teams that it applies to."""
-    on_error: Literal["fail", "skip"] = "fail"
-    """If it crashes: answer 500 and name it, or log, count and go on."""
-
-    @property
-    def is_narrowed(self) -> bool:
-        """Whether there are calls that it doesn't act on."""
-        return bool(self.models or self.keys or self.teams or self.shadow)
-
-
 def _entries(value: object) -> object:
     if value is None:
         raise ValueError("is empty. Write [] for no policies, or leave the key out for the default ones")
-    listed = _listed(value)
+    listed = as_list(value)
     return (
         [{"use": entry} if isinstance(entry, str) else entry for entry in listed] if isinstance(listed, list) else value
     )

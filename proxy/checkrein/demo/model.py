@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from checkrein.counting.tokens import count_tokens
+from checkrein.tokens.count import count_tokens
 
 NAME = "demo-model"
 PRICE = {"input": 3.0, "output": 15.0}

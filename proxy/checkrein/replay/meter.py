@@ -3,9 +3,9 @@
 from collections import deque
 
 from checkrein.cache import Cache
-from checkrein.counting.tokens import count_tokens
+from checkrein.tokens.count import count_tokens
 from checkrein.wire.request import Request
-from checkrein.wire.views import Piece, Reading
+from checkrein.wire.views import MessagePart, ParsedResponse
 
 CACHE_READ = 0.1
 CACHE_WRITE = 1.25
@@ -13,14 +13,14 @@ CACHE_WRITE = 1.25
 _sizes: Cache[int, int] = Cache(4 << 20)
 
 
-def size_of(said: Piece | Reading) -> int:
-    return count_tokens(said.text) + sum(count_tokens(action.arguments) for action in said.actions)
+def size_of(said: MessagePart | ParsedResponse) -> int:
+    return count_tokens(said.text) + sum(count_tokens(action.arguments) for action in said.tool_calls)
 
 
 def _size(request: Request, item: bytes) -> int:
     size = _sizes.get(hash(item))
     if size is None:
-        _sizes.put(hash(item), size := sum(map(size_of, request.pieces(item))), 0)
+        _sizes.put(hash(item), size := sum(map(size_of, request.parts(item))), 0)
     return size
 
 
@@ -36,7 +36,7 @@ class Meter:
         self._at_provider: dict[str, tuple[int, int]] = {}
         """By the id that continues it: the size of a history, and of the reply that ends it."""
 
-    def add(self, request: Request, reply: Reading) -> None:
+    def add(self, request: Request, reply: ParsedResponse) -> None:
         options, marks = request.options, list(map(hash, request.items))
         sizes = [_size(request, item) for item in request.items]
         shared = max((_common(marks, before) for before in self._before), default=0)

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from checkrein.admin.operations import Grant, Operations
 from checkrein.config.load import Configuration
-from checkrein.counting.prices import to_usd
-from checkrein.offline import Offline
-from checkrein.operations import Grant, Operations
+from checkrein.pipeline.passage import Passage
 from checkrein.replay.meter import Meter, size_of
+from checkrein.replay.offline import Offline
 from checkrein.replay.recordings import Answered, BadRecording, Exchange, Recording
-from checkrein.stages.passage import Passage
-from checkrein.store.journal import ResumeEvent, StopEvent
-from checkrein.upstream.interface import Answer, Outgoing, Recorded
+from checkrein.store.events import ResumeEvent, StopEvent
+from checkrein.store.money import to_usd
+from checkrein.upstream.interface import RecordedResponse, UpstreamRequest, UpstreamResponse
 from checkrein.wire import APIS
 from checkrein.wire.request import Request
-from checkrein.wire.views import Reading
+from checkrein.wire.views import ParsedResponse
 
 _SESSION = "replay"
 _THREADS = 16
@@ -67,7 +67,7 @@ class _RecordedModel:
         self.recorded: Request | None = None
         """The request as the agent sent it, which needn't be read again if no policy changes it."""
 
-    async def send(self, outgoing: Outgoing) -> Answer:
+    async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         answered = next((answer for answer in self.answers if answer.purpose == outgoing.purpose), None)
         recorded = self.recorded
         request = (
@@ -75,25 +75,25 @@ class _RecordedModel:
         )
         if answered is None:
             # Nobody asked the model this. A refusal leaves a withdrawn reply standing, and lets a mask stand in.
-            return Recorded(Reading(), 400)
-        self.meter.add(request, answered.reading)
+            return RecordedResponse(ParsedResponse(), 400)
+        self.meter.add(request, answered.parsed)
         self.answers.remove(answered)
-        return Recorded(_fitted(answered, outgoing, request.options.output_limit), answered.status)
+        return RecordedResponse(_fitted(answered, outgoing, request.options.output_limit), answered.status)
 
     async def close(self) -> None:
         pass
 
 
-def _fitted(answered: Answered, outgoing: Outgoing, limit: int | None) -> Reading:
+def _fitted(answered: Answered, outgoing: UpstreamRequest, limit: int | None) -> ParsedResponse:
     """The recorded reply, with its bill scaled to the request that the policies make now, and cut at its limit."""
-    reading = answered.reading
+    parsed = answered.parsed
     scale = outgoing.counted_input / answered.counted_input if answered.counted_input else 1
     kinds = ("input", "cache_read", "cache_write")
-    bill = [replace(part, **{kind: round(getattr(part, kind) * scale) for kind in kinds}) for part in reading.bill]
-    cut = limit is not None and (bill[0].output if len(bill) == 1 else size_of(reading)) > limit
+    bill = [replace(part, **{kind: round(getattr(part, kind) * scale) for kind in kinds}) for part in parsed.bill]
+    cut = limit is not None and (bill[0].output if len(bill) == 1 else size_of(parsed)) > limit
     if cut and limit and len(bill) == 1:
         bill = [replace(bill[0], output=limit)]
-    return replace(reading, bill=tuple(bill), cut=reading.cut or cut)
+    return replace(parsed, bill=tuple(bill), cut=parsed.cut or cut)
 
 
 class Player:
@@ -103,12 +103,12 @@ class Player:
         changes = {"sessions": type(settings.sessions)(), "journal": type(settings.journal)()}
         self._model = _RecordedModel()
         self._offline = Offline(Configuration(settings.model_copy(update=changes), configuration.policies), self._model)
-        self._offline.engine.is_live = False
+        self._offline.runtime.is_live = False
 
     async def play(self, recording: Recording) -> Played:
-        engine, played = self._offline.engine, Played(id=recording.id, model=recording.model)
+        runtime, played = self._offline.runtime, Played(id=recording.id, model=recording.model)
         self._offline.start_afresh()
-        operations, session = Operations(engine.keeper.store), recording.caller.own(_SESSION)
+        operations, session = Operations(runtime.reservations.store), recording.caller.own(_SESSION)
         before, after = (Meter(_THREADS if recording.is_export else 1) for _ in range(2))
         self._model.meter = after
         number, over, begun = 0, False, False
@@ -117,8 +117,8 @@ class Player:
                 number += 1
                 tokens = before.tokens
                 if answer := next((answer for answer in happening.answers if not answer.purpose), None):
-                    self._model.recorded = engine.viewer.request(happening.api, happening.body)
-                    before.add(self._model.recorded, answer.reading)
+                    self._model.recorded = runtime.conversation_reader.request(happening.api, happening.body)
+                    before.add(self._model.recorded, answer.parsed)
                 calls = after.calls
                 if not over:
                     begun = True
@@ -140,7 +140,7 @@ class Player:
     async def _request(self, recording: Recording, exchange: Exchange, played: Played, number: int) -> Passage:
         self._model.answers = list(exchange.answers)
         if (moment := exchange.time) is not None:
-            self._offline.engine.keeper.store.clock = lambda: moment
+            self._offline.runtime.reservations.store.clock = lambda: moment
         passage, _ = await self._offline.request(
             exchange.api, exchange.body, _SESSION, recording.caller, exchange.headers
         )
@@ -157,8 +157,8 @@ class Player:
         played.calls_before, played.calls_after = before.calls, after.calls
         played.tokens_before, played.tokens_after = before.tokens, after.tokens
         played.cost_before, played.cost_after = round(before.cost, 2), round(after.cost, 2)
-        engine = self._offline.engine
-        price = engine.catalogue.facts(engine.settings.aliases.get(played.model, played.model)).price
+        runtime = self._offline.runtime
+        price = runtime.model_registry.model_info(runtime.settings.aliases.get(played.model, played.model)).price
         rate = price.rates(0).input if price else 0
         played.priced = price is not None
         played.usd_before, played.usd_after = to_usd(round(before.cost * rate)), to_usd(round(after.cost * rate))

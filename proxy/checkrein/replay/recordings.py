@@ -8,11 +8,11 @@ import msgspec
 
 from checkrein.sessions.ids import Caller
 from checkrein.store.base import FORMAT
-from checkrein.store.journal import AnyEvent, CallEvent, KeptRequest, ResumeEvent, StopEvent, UsageEvent
+from checkrein.store.events import AnyEvent, CallEvent, KeptRequest, ResumeEvent, StopEvent, StoredReply, UsageEvent
 from checkrein.wire import APIS
 from checkrein.wire.api import Api, Fields
 from checkrein.wire.rawjson import as_object, dumps, join_elements, join_members, members
-from checkrein.wire.views import Reading
+from checkrein.wire.views import ParsedResponse
 
 _CHAT = APIS["chat"]
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -26,7 +26,7 @@ class BadRecording(Exception):
 class Answered:
     purpose: str
     status: int
-    reading: Reading
+    parsed: ParsedResponse
     counted_input: int = 0
     """The size of the request that its usage was reported for."""
 
@@ -102,7 +102,7 @@ def _exported(record: dict[str, Any]) -> Iterator[Happening]:
         elif isinstance(event, StopEvent) and event.form:
             stopped.add(latest.get(event.thread))
         if isinstance(event, UsageEvent) and event.reply and (call := calls.get(event.call)):
-            answered = Answered(call.purpose, event.status or 200, event.reply, call.counted_input)
+            answered = Answered(call.purpose, event.status or 200, _parsed_response(event.reply), call.counted_input)
             answers.setdefault(event.call.partition(".")[0], []).append(answered)
     names: dict[str, list[str]] = {"": []}
     for event in events:
@@ -128,3 +128,7 @@ def _body(api: Api, request: KeptRequest, names: list[str], contents: Mapping[st
         fields[api.system_field] = members(items.pop(0))["content"]
     api.put_items(fields, items)
     return join_members(fields)
+
+
+def _parsed_response(stored: StoredReply) -> ParsedResponse:
+    return msgspec.convert(stored, ParsedResponse, from_attributes=True)

@@ -34,7 +34,7 @@ def _too_large(limit: int) -> ProxyError:
     return ProxyError(413, "request_too_large", f"The body is over {size}, counted after decompression.")
 
 
-async def read_body(request: web.BaseRequest, patience: float, limit: int = MAX_BYTES) -> bytes:
+async def read_body(request: web.BaseRequest, timeout: float, limit: int = MAX_BYTES) -> bytes:
     encoding = request.headers.get("Content-Encoding", "identity").strip().lower() or "identity"
     if encoding != "identity" and encoding not in _DECOMPRESSORS:
         raise ProxyError(415, "unsupported_encoding", "The body's Content-Encoding must be gzip, deflate or zstd.")
@@ -47,7 +47,7 @@ async def read_body(request: web.BaseRequest, patience: float, limit: int = MAX_
         chunks = [content.read_nowait()]
         size = len(chunks[0])
         if not content.at_eof():
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not content.at_eof() and size <= limit:
                     chunks.append(await content.readany())
                     size += len(chunks[-1])

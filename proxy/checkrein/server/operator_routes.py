@@ -11,14 +11,14 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from checkrein.durations import parse_duration, parse_moment
-from checkrein.engine import Engine
+from checkrein.admin.operations import MOST_PER_PAGE, Filters, Grant, Operations
+from checkrein.admin.reports import Report
+from checkrein.api.durations import parse_duration, parse_moment
 from checkrein.errors import ProxyError, StoreError, bad_request
-from checkrein.logs import log
-from checkrein.operations import MOST_PER_PAGE, Filters, Grant, Operations
-from checkrein.reports import Report
+from checkrein.runtime import Runtime
 from checkrein.server.bodies import read_body
 from checkrein.store.base import encode
+from checkrein.telemetry.logs import log
 
 ROOTS = ("metrics", "healthz", "readyz", "admin", "ui")
 
@@ -59,8 +59,8 @@ def error_response(error: ProxyError) -> web.Response:
 
 
 class OperatorRoutes:
-    def __init__(self, engine: Engine, operations: Operations, token: str) -> None:
-        self._engine = engine
+    def __init__(self, runtime: Runtime, operations: Operations, token: str) -> None:
+        self._engine = runtime
         self._operations = operations
         self._token = token.encode()
 
@@ -78,7 +78,7 @@ class OperatorRoutes:
                     return _page(rest)
                 case ["admin", *rest]:
                     self._authorise(request)
-                    return _json(await self._engine.keeper.guarded(await self._admin(request, rest)))
+                    return _json(await self._engine.reservations.guarded(await self._admin(request, rest)))
             raise ProxyError(404, "not_found", "There is no such route.")
         except ProxyError as error:
             return error_response(error)
@@ -89,14 +89,14 @@ class OperatorRoutes:
     async def _readiness(self, draining: bool) -> web.Response:
         if draining:
             raise ProxyError(503, "shutting_down", "The proxy is shutting down.")
-        await self._engine.keeper.check()
+        await self._engine.reservations.check()
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
         metrics = self._engine.metrics
         try:
             budgets = (
-                (await self._engine.keeper.guarded(self._operations.budgets()))["budgets"]
+                (await self._engine.reservations.guarded(self._operations.budgets()))["budgets"]
                 if self._operations.has_shared
                 else []
             )

@@ -6,16 +6,16 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from checkrein import pipeline
-from checkrein.engine import Engine
 from checkrein.errors import ProxyError, bad_request
-from checkrein.passthrough import pass_through
+from checkrein.pipeline.arrive import state_session
+from checkrein.pipeline.finish import Ending
+from checkrein.pipeline.handle import handle
+from checkrein.pipeline.passage import ClientRequest, Passage
+from checkrein.pipeline.passthrough import pass_through
+from checkrein.runtime import Runtime
 from checkrein.server.bodies import read_body
-from checkrein.server.outlet import HttpOutlet
+from checkrein.server.response_writer import HttpResponseWriter
 from checkrein.sessions.ids import Caller
-from checkrein.stages.arrive import state_session
-from checkrein.stages.finish import Ending
-from checkrein.stages.passage import Inbound, Passage
 from checkrein.upstream.http import CREDENTIAL_HEADERS
 from checkrein.upstream.interface import HOP_HEADERS, Headers
 from checkrein.wire import APIS
@@ -56,9 +56,9 @@ _usual_target = functools.lru_cache(1_024)(Target)
 
 
 class ProviderRoutes:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self._callers = {_fingerprint(key.key): Caller(key.name, key.team) for key in engine.settings.keys}
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._callers = {_fingerprint(key.key): Caller(key.name, key.team) for key in runtime.settings.keys}
 
     def _caller(self, request: web.BaseRequest) -> Caller:
         if not self._callers:
@@ -71,28 +71,32 @@ class ProviderRoutes:
         raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own `keys` as the API key.")
 
     async def serve(self, request: web.BaseRequest, *, draining: bool) -> web.StreamResponse:
-        engine, path = self.engine, request.rel_url.raw_path
+        runtime, path = self.runtime, request.rel_url.raw_path
         target = _usual_target(path) if len(path) < 300 else Target(path)
         api = target.model_api or target.family(request)
-        outlet = HttpOutlet(request, engine.settings.upstream_timeout)
+        writer = HttpResponseWriter(request, runtime.settings.upstream_timeout)
         caller = Caller()
         try:
             _refuse_misuse(request, target, draining)
             caller = self._caller(request)
-            body = await read_body(request, engine.settings.upstream_timeout)
+            body = await read_body(request, runtime.settings.upstream_timeout)
         except ProxyError as error:
-            passage = Passage.begin(engine, Inbound(api, b"", caller, request.headers, (), target.prefix), outlet)
+            passage = Passage.begin(
+                runtime, ClientRequest(api, b"", caller, request.headers, (), target.prefix), writer
+            )
             async with Ending(passage, api.name if target.model_api else "other"):
                 state_session(passage)
                 raise error
         else:
             query = request.rel_url.raw_query_string
-            inbound = Inbound(api, body, caller, request.headers, _forwarded(request, target), target.prefix, query)
+            client_request = ClientRequest(
+                api, body, caller, request.headers, _forwarded(request, target), target.prefix, query
+            )
             if target.model_api and request.method == "POST":
-                await pipeline.handle(engine, inbound, outlet)
+                await handle(runtime, client_request, writer)
             else:
-                await pass_through(engine, inbound, outlet, request.method, target.path)
-        return web.Response(status=499) if outlet.response is None else outlet.response
+                await pass_through(runtime, client_request, writer, request.method, target.path)
+        return web.Response(status=499) if writer.response is None else writer.response
 
 
 def _refuse_misuse(request: web.BaseRequest, target: Target, draining: bool) -> None:

@@ -9,21 +9,21 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from checkrein.bookkeeper import Bookkeeper
+from checkrein.admin.operations import Operations, shared_limits
+from checkrein.budget.calibration import Calibration
+from checkrein.budget.prices.registry import load_price_map
+from checkrein.budget.reservations import Reservations
 from checkrein.config.load import Configuration
 from checkrein.config.settings import split_address
 from checkrein.config.state import stored_admin_token
-from checkrein.counting.estimates import Estimator
-from checkrein.counting.prices import load_price_map
-from checkrein.counting.tokens import find_vocabulary, load_vocabulary
-from checkrein.engine import Engine
 from checkrein.errors import ProxyError, SetupError
-from checkrein.logs import log
-from checkrein.metrics import Metrics
-from checkrein.operations import Operations, shared_claims
+from checkrein.runtime import Runtime
 from checkrein.server.operator_routes import ROOTS, OperatorRoutes, error_response
 from checkrein.server.provider_routes import ProviderRoutes
 from checkrein.store import open_store
+from checkrein.telemetry.logs import log
+from checkrein.telemetry.metrics import Metrics
+from checkrein.tokens.count import find_vocabulary, load_vocabulary
 from checkrein.upstream.routing import connect
 
 _WARM_UP_SECONDS = 0.25
@@ -34,8 +34,8 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 class Service:
     # Set by `start`.
-    keeper: Bookkeeper
-    engine: Engine
+    reservations: Reservations
+    runtime: Runtime
     operations: Operations
     url: str
     admin_url: str
@@ -47,7 +47,7 @@ class Service:
         self.metrics = Metrics(with_callers=bool(configuration.settings.keys))
         self.metrics.in_flight.set_function(lambda: self._in_flight)
         self.requests = 0
-        self._estimator = Estimator()
+        self._calibration = Calibration()
         self._in_flight = 0
         self.draining = False
         self.hurry = False
@@ -60,7 +60,7 @@ class Service:
         if settings.admin.listen:
             listeners.append(_bind(settings.admin.listen, "admin.listen"))
         store = await open_store(self.configuration.store_url)
-        self.keeper = Bookkeeper(store, self.metrics, settings.lease)
+        self.reservations = Reservations(store, self.metrics, settings.lease)
         try:
             await self._install(self.configuration)
         except SetupError:
@@ -68,7 +68,7 @@ class Service:
             raise
         find_vocabulary()
         load_price_map()
-        self.keeper.start()
+        self.reservations.start()
         self.url = await self._listen(listeners[0], self._serve_main)
         self.admin_url = await self._listen(listeners[1], self._serve_operator) if settings.admin.listen else self.url
         # A quarter of the start, and an agent that waits for the proxy can start meanwhile. An earlier call loads it.
@@ -80,11 +80,11 @@ class Service:
         secrets = {token, *(key.key for key in settings.keys)}
         # In a thread, since importing LiteLLM on a reload would hold up every call for seconds.
         routes = await asyncio.to_thread(connect, settings, secrets)
-        engine = self.engine = Engine(configuration, routes, self.keeper, self.metrics, self._estimator)
-        self.configuration, self.keeper.lease = configuration, settings.lease
-        self.operations = Operations(self.keeper.store, shared_claims(configuration))
-        self._providers = ProviderRoutes(engine)
-        self._operators = OperatorRoutes(engine, self.operations, token)
+        runtime = self.runtime = Runtime(configuration, routes, self.reservations, self.metrics, self._calibration)
+        self.configuration, self.reservations.lease = configuration, settings.lease
+        self.operations = Operations(self.reservations.store, shared_limits(configuration))
+        self._providers = ProviderRoutes(runtime)
+        self._operators = OperatorRoutes(runtime, self.operations, token)
 
     async def _listen(self, listener: socket.socket, handler: Handler) -> str:
         server = web.Server(
@@ -118,12 +118,12 @@ class Service:
         routes = self._providers
         self.requests += request.method == "POST"
         self._in_flight += 1
-        routes.engine.in_flight += 1
+        routes.runtime.in_flight += 1
         try:
             response = await routes.serve(request, draining=self.draining)
         finally:
             self._in_flight -= 1
-            routes.engine.in_flight -= 1
+            routes.runtime.in_flight -= 1
         if self.draining and not response.prepared:
             response.force_close()
         return response
@@ -139,9 +139,9 @@ class Service:
         }
         if changed := [name for name, same in fixed.items() if not same]:
             raise SetupError(f"A reload can't change {changed[0]}. Restart the proxy for that.")
-        retired = self.engine
+        retired = self.runtime
         await self._install(configuration)
-        self.keeper.in_background(_close_when_idle(retired))
+        self.reservations.in_background(_close_when_idle(retired))
 
     async def close(self, *, log_totals: bool = True) -> None:
         self.draining = True
@@ -152,14 +152,14 @@ class Service:
             log(logging.WARNING, "calls_cut_off", calls=self._in_flight)
         for runner in self._runners:
             await runner.cleanup()
-        await self.keeper.close()
-        await self.engine.close()
+        await self.reservations.close()
+        await self.runtime.close()
         if log_totals:
             await self._log_totals()
 
     async def _log_totals(self) -> None:
         """A job may be gone before Prometheus has scraped it, but its log stays."""
-        for name in self.keeper.sessions:
+        for name in self.reservations.sessions:
             try:
                 session = await self.operations.session(name)
             except ProxyError as error:
@@ -171,12 +171,12 @@ class Service:
             log(logging.INFO, "session_totals", session=name, tokens=session["tokens"]["total"], **totals)
 
 
-async def _close_when_idle(engine: Engine) -> None:
+async def _close_when_idle(runtime: Runtime) -> None:
     try:
-        while engine.in_flight:
+        while runtime.in_flight:
             await asyncio.sleep(0.1)
     finally:
-        await engine.close()
+        await runtime.close()
 
 
 def _bind(address: str, setting: str) -> socket.socket:

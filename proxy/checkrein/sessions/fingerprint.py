@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from checkrein.api.history import ToolCall
+from checkrein.conversation.builder import Conversation
+from checkrein.conversation.tool_calls import split_echo
 from checkrein.digests import digest
-from checkrein.history import ToolCall
-from checkrein.view.actions import split_echo
-from checkrein.view.conversation import Conversation
 
 _TAG = re.compile(r"</?\w{1,20}>")
 _NOT_WORD = re.compile(r"\W+")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from checkrein.clients.table import ClientTable
+from checkrein.conversation.clients.table import ClientTable
 from checkrein.errors import bad_request
 
 HEADER = "x-checkrein-session"
@@ -23,7 +23,7 @@ class Caller(Struct, frozen=True):
         return name if self.key is None else f"{self.key}:{name}"
 
 
-class Stated(Struct, frozen=True):
+class StatedId(Struct, frozen=True):
     session: str
     child: str = ""
     """A sub-agent's own id, where `session` is its parent's."""
@@ -44,13 +44,13 @@ def check_id(session: str) -> str:
 
 def stated_id(
     caller: Caller, fixed: str | None, prefix: str | None, headers: Mapping[str, str], table: ClientTable
-) -> Stated | None:
+) -> StatedId | None:
     if prefix == "" and not fixed:
         raise bad_request("The session id in /s/<id>/ is empty. Is its variable set?", "invalid_session_id")
     if session := fixed or prefix or headers.get(HEADER):
-        return Stated(caller.own(check_id(session)))
+        return StatedId(caller.own(check_id(session)))
     own = next((headers[name] for name in table.session_headers if headers.get(name)), None)
     for name in table.parent_headers:
         if parent := headers.get(name):
-            return Stated(caller.own(check_id(parent)), caller.own(check_id(own)) if own else "")
-    return Stated(caller.own(check_id(own))) if own else None
+            return StatedId(caller.own(check_id(parent)), caller.own(check_id(own)) if own else "")
+    return StatedId(caller.own(check_id(own))) if own else None

@@ -16,12 +16,12 @@ FORMAT = 1
 
 _LARGEST_BATCH = 128
 # While transactions come in company, a batch waits this long for more. A caller that is alone never waits.
-_GATHERING_SECONDS = 0.003
+_GROUP_COMMIT_SECONDS = 0.003
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
 Read = Callable[[str], bytes | None]
-Want = Callable[[list[str]], None]
+Prefetch = Callable[[list[str]], None]
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -80,11 +80,11 @@ def _name(kind: type[Record], key: str) -> str:
 class Transaction:
     """Reads see the transaction's own writes. The work may be run again, so it must change nothing else."""
 
-    def __init__(self, now: float, read: Read, want: Want | None) -> None:
+    def __init__(self, now: float, read: Read, prefetch: Prefetch | None) -> None:
         self.now = now
         self.writes = Writes()
         self._read = read
-        self._want = want
+        self._prefetch = prefetch
 
     def get(self, kind: type[R], key: str) -> R | None:
         name, rows = _name(kind, key), self.writes.rows
@@ -94,10 +94,10 @@ class Transaction:
         raw = self._read(name)
         return decode(kind, raw) if raw else None
 
-    def want(self, kind: type[Record], keys: Iterable[str]) -> None:
+    def prefetch(self, kind: type[Record], keys: Iterable[str]) -> None:
         """Says what will be read, so that a remote store can fetch it in one trip."""
-        if self._want:
-            self._want([_name(kind, key) for key in keys])
+        if self._prefetch:
+            self._prefetch([_name(kind, key) for key in keys])
 
     def put(self, key: str, record: Record, expires: float, rank: float | None = None) -> None:
         self.writes.rows[_name(type(record), key)] = Row(encode(record), expires, rank)
@@ -126,12 +126,12 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self.clock: Callable[[], float] = time.time
-        self.cautions: list[str] = []
+        self.warnings: list[str] = []
         """What in its set-up could make it forget spend."""
         self.on_failure: Callable[[StoreError], None] = lambda error: None
         """Hears of each transaction that the store fails."""
         self._queue: list[Job] = []
-        self._in_company = False
+        self._is_busy = False
         self._worker: asyncio.Task[None] | None = None
 
     def transact(self, work: Callable[[Transaction], T], *, durable: bool = False) -> asyncio.Future[T]:
@@ -146,9 +146,9 @@ class Store(ABC):
     async def _work(self) -> None:
         try:
             while self._queue:
-                if self._in_company and len(self._queue) < _LARGEST_BATCH:
-                    await asyncio.sleep(_GATHERING_SECONDS)
-                self._in_company = len(self._queue) > 1
+                if self._is_busy and len(self._queue) < _LARGEST_BATCH:
+                    await asyncio.sleep(_GROUP_COMMIT_SECONDS)
+                self._is_busy = len(self._queue) > 1
                 batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
                 try:
                     await self._commit(batch)
@@ -175,9 +175,9 @@ class Store(ABC):
             else:
                 job.done.set_exception(job.error)
 
-    def _run(self, batch: Sequence[Job], read: Read, want: Want | None = None) -> Writes:
+    def _run(self, batch: Sequence[Job], read: Read, prefetch: Prefetch | None = None) -> Writes:
         """Runs each job on top of those before it. One that raises leaves no writes."""
-        transaction = Transaction(self.clock(), read, want)
+        transaction = Transaction(self.clock(), read, prefetch)
         writes = transaction.writes
         unread: list[str] = []
         for job in batch:

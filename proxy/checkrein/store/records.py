@@ -4,9 +4,8 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
-from checkrein.limits import Scope, Unit
+from checkrein.api.limits import Scope, Unit
 from checkrein.store.base import Record
-from checkrein.view.conversation import Earlier
 
 DAY = 86_400.0
 FIELDS: dict[Unit, str] = {"tokens": "tokens", "usd": "picos", "calls": "calls", "duration": "seconds"}
@@ -44,6 +43,8 @@ class Charge(Struct, omit_defaults=True):
     """How many of the calls the proxy had to count itself."""
     unpriced: int = 0
     """How many were to a model with no price, so that `picos` leaves them out."""
+    provisional: int = 0
+    """How many were priced by a guess: at a related model's rates, or with a quantity whose price is not known."""
 
     @property
     def all_input(self) -> int:
@@ -66,6 +67,7 @@ class Charge(Struct, omit_defaults=True):
         self.calls += sign * other.calls
         self.estimated += sign * other.estimated
         self.unpriced += sign * other.unpriced
+        self.provisional += sign * other.provisional
 
 
 class Stopped(Struct, omit_defaults=True):
@@ -108,6 +110,9 @@ class Session(Record):
     """Whether its first thread offers tools. Until one does, it may only have asked for a title."""
     heads: dict[str, int] = {}
     """The latest request of each recent thread."""
+    tags: dict[str, str] = {}
+    models: list[str] = []
+    """Those that it has been charged for."""
 
     @property
     def stop(self) -> Stopped | None:
@@ -210,13 +215,47 @@ class Link(Struct, array_like=True):
     context: list[str]
 
 
-class Links(Record):
+class ReplyIndex(Record):
     """The newest replies under one key. Older ones move to numbered pages."""
 
     kind: ClassVar[str] = "links"
 
     links: list[Link] = []
     pages: int = 0
+
+
+class StoredCall(Struct):
+    """A tool call in a `StoredHistory`, with how it was classified."""
+
+    id: str
+    name: str
+    arguments: str
+    digest: str = ""
+    reads_file: bool = False
+    waits: bool = False
+    finishes: bool = False
+    runs_program: bool = False
+    searches: bool = False
+
+
+class StoredStep(Struct):
+    """A step in a `StoredHistory`. Of its result, only a hash is kept."""
+
+    call: StoredCall
+    failed: bool
+    turn: int
+    person_spoke: bool = False
+    known_outcome: str = ""
+
+
+class StoredHistory(Struct):
+    """What guards need to know of a conversation that lives at the provider."""
+
+    steps: tuple[StoredStep, ...] = ()
+    attended: int = 0
+    turn: int = 0
+    calls: tuple[StoredCall, ...] = ()
+    has_system: bool = False
 
 
 class Continuation(Record):
@@ -229,7 +268,7 @@ class Continuation(Record):
     request: str
     previous: str
     """The id that the provider knows."""
-    earlier: Earlier | None = None
+    history: StoredHistory | None = field(default=None, name="earlier")
     unsent: list[str] = []
     """Items that the provider never got, as JSON, because the proxy answered them itself."""
     tokens: int = 0

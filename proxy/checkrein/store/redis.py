@@ -54,12 +54,12 @@ def _failure(error: Exception, *, uncertain: bool = False) -> StoreError:
 
 
 def _cautions(server: Mapping[str, Any]) -> list[str]:
-    cautions = []
+    warnings = []
     if server.get("maxmemory") and server.get("maxmemory_policy") != "noeviction":
-        cautions.append("When it is full, this Redis forgets spend. Set its maxmemory-policy to noeviction.")
+        warnings.append("When it is full, this Redis forgets spend. Set its maxmemory-policy to noeviction.")
     if server.get("aof_enabled") == 0:
-        cautions.append("If it crashes, this Redis forgets spend. Set its appendonly to yes, appendfsync to always.")
-    return cautions
+        warnings.append("If it crashes, this Redis forgets spend. Set its appendonly to yes, appendfsync to always.")
+    return warnings
 
 
 class _Line:
@@ -99,11 +99,11 @@ class _Line:
 class RedisStore(Store):
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._writing, self._reading = _Line(url), _Line(url)
+        self._writing, self._parsed = _Line(url), _Line(url)
         # These load themselves again when a restarted server answers NOSCRIPT.
         self._commit_script = self._writing.client.register_script(COMMIT)
         self._confirm_script = self._writing.client.register_script(CONFIRM)
-        self._unlist_script = self._reading.client.register_script(UNLIST)
+        self._unlist_script = self._parsed.client.register_script(UNLIST)
         self._seen: Cache[str, bytes] = Cache(8 << 20)
         self._writer = secrets.token_hex(8)
         self._epoch = 0
@@ -128,13 +128,13 @@ class RedisStore(Store):
         return store
 
     async def _open(self, place: str) -> None:
-        client = self._reading.client
+        client = self._parsed.client
         try:
             try:
                 server = await client.info()
             except ResponseError as error:
                 server = {}
-                self.cautions.append(f"Can't tell whether this Redis may forget spend: {error}")
+                self.warnings.append(f"Can't tell whether this Redis may forget spend: {error}")
             if server.get("cluster_enabled"):
                 raise SetupError(f"{place} is a cluster, and the books need a single primary. Name one with --store.")
             # Read first, so that a full server can still be looked at.
@@ -150,11 +150,11 @@ class RedisStore(Store):
         except (RedisError, OSError) as error:
             advice = f"Check that Redis 7 or later, or Valkey, runs at {place}."
             raise SetupError(f"{_failure(error).message} {advice}") from None
-        self.cautions += _cautions(server)
+        self.warnings += _cautions(server)
 
     async def _set_clock(self) -> None:
         asked = time.time()
-        seconds, micros = await self._reading.client.time()
+        seconds, micros = await self._parsed.client.time()
         server = seconds + micros / 1e6
         # The server read its clock at some time during the trip, so a slow trip says little and changes nothing.
         self._skew = min(max(self._skew, server - time.time()), server - asked)
@@ -191,7 +191,7 @@ class RedisStore(Store):
                 used[name] = known(name) or b""
             return used[name]
 
-        def want(names: list[str]) -> None:
+        def prefetch(names: list[str]) -> None:
             if missing := [name for name in names if known(name) is None]:
                 raise Unread(missing)
 
@@ -204,7 +204,7 @@ class RedisStore(Store):
             while time.monotonic() < deadline:
                 used.clear()
                 try:
-                    writes = self._run(batch, read, want)
+                    writes = self._run(batch, read, prefetch)
                 except Unread as unread:
                     values = await client.mget([_key(name) for name in unread.names])
                     fresh.update((name, value or b"") for name, value in zip(unread.names, values, strict=True))
@@ -232,7 +232,7 @@ class RedisStore(Store):
     async def ranked(self, kind: type[R], below: tuple[float, str] | None, limit: int) -> list[tuple[float, str, R]]:
         found: list[tuple[float, str, R]] = []
         size = limit + 1
-        async with self._reading.taken() as client:
+        async with self._parsed.taken() as client:
             while True:
                 # Each slice starts from a place, not an offset, which others' writes would shift.
                 top = repr(below[0]) if below else "+inf"
@@ -247,18 +247,18 @@ class RedisStore(Store):
                 below, size = places[-1] if places else below, max(2 * (size - len(places)), _SLICE)
 
     async def events(self, session: str, after: int, limit: int) -> list[bytes]:
-        async with self._reading.taken() as client:
+        async with self._parsed.taken() as client:
             return list(await client.lrange(_key("events", session), after, after + limit - 1)) if limit else []
 
     async def contents(self, session: str, digests: Sequence[str]) -> dict[str, bytes]:
-        async with self._reading.taken() as client:
+        async with self._parsed.taken() as client:
             values = await client.hmget(_key("contents", session), digests) if digests else []
         return {digest: value for digest, value in zip(digests, values, strict=True) if value is not None}
 
     async def sweep(self) -> None:
         """Records expire by themselves. This takes them out of the listings, a slice at a time."""
         while True:
-            async with self._reading.taken():
+            async with self._parsed.taken():
                 await self._set_clock()
                 if await self._unlist_script(args=[_SLICE]) < _SLICE:
                     return
@@ -266,4 +266,4 @@ class RedisStore(Store):
     async def close(self) -> None:
         await super().close()
         await self._writing.client.aclose()
-        await self._reading.client.aclose()
+        await self._parsed.client.aclose()

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from checkrein.errors import SetupError, StoreError
-from checkrein.logs import log
 from checkrein.store.base import FORMAT, Job, R, Row, Store, T, Writes, decode
+from checkrein.telemetry.logs import log
 
 _APPLICATION_ID = 0x636B726E
 _LOCK_SECONDS = 5.0
@@ -77,7 +77,7 @@ class SqliteStore(Store):
             cause = error.strerror if isinstance(error, OSError) else error
             raise SetupError(f"Can't use the store at {path}: {cause}. Name a writable one with --store.") from None
         self._writing = ThreadPoolExecutor(1, "sqlite-writer")
-        self._reading = ThreadPoolExecutor(1, "sqlite-reader")
+        self._parsed = ThreadPoolExecutor(1, "sqlite-reader")
         self._durable: bool | None = None
         self._lock = asyncio.Lock()
         self._forget()
@@ -242,7 +242,7 @@ class SqliteStore(Store):
     async def _query(self, statement: str, *values: object) -> list[Any]:
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                self._reading, _patiently, lambda: self._reader.execute(statement, values).fetchall()
+                self._parsed, _patiently, lambda: self._reader.execute(statement, values).fetchall()
             )
         except sqlite3.Error as error:
             raise self._failure(error) from None
@@ -292,7 +292,7 @@ class SqliteStore(Store):
     async def close(self) -> None:
         await super().close()
         async with self._lock:
-            self._reading.shutdown()
+            self._parsed.shutdown()
             self._writing.shutdown()
             self._reader.close()
             self._writer.close()

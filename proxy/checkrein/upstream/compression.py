@@ -3,7 +3,7 @@
 import zlib
 
 from checkrein.errors import ProxyError
-from checkrein.upstream.interface import Answer, ShortCut
+from checkrein.upstream.interface import ShortCut, UpstreamResponse
 
 ACCEPTED = "gzip, deflate"
 
@@ -12,7 +12,7 @@ _PIECE = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
-def unpacked(answer: Answer, content_encoding: str) -> Answer:
+def unpacked(answer: UpstreamResponse, content_encoding: str) -> UpstreamResponse:
     """A value that names no compression, such as a server's mistaken "UTF-8", is passed over."""
     codings = [name for part in content_encoding.lower().split(",") if (name := part.strip()) in _CODINGS]
     return _Unpacked(answer, ", ".join(codings)) if codings else answer
@@ -23,7 +23,7 @@ def _unreadable(cause: str, *, retry: bool = True) -> ProxyError:
 
 
 class _Unpacked:
-    def __init__(self, answer: Answer, coding: str) -> None:
+    def __init__(self, answer: UpstreamResponse, coding: str) -> None:
         self.status, self.headers = answer.status, answer.headers
         self._answer = answer
         self._coding = coding
@@ -31,14 +31,14 @@ class _Unpacked:
         self._packed = b""
 
     async def read(self, short_cut: ShortCut | None = None) -> bytes:
-        while not (piece := self._unpack()):
+        while not (part := self._unpack()):
             if not self._packed:
                 self._packed = await self._answer.read()
                 if not self._packed and self._unpacker and not self._unpacker.eof:
                     raise _unreadable("it is cut off")
                 if not self._packed:
                     break
-        return piece
+        return part
 
     def _unpack(self) -> bytes:
         if self._unpacker and self._unpacker.eof:
@@ -48,11 +48,11 @@ class _Unpacked:
                 return b""
             self._unpacker = zlib.decompressobj(self._window())
         try:
-            piece = self._unpacker.decompress(self._packed, _PIECE)
+            part = self._unpacker.decompress(self._packed, _PIECE)
         except zlib.error as error:
             raise _unreadable(str(error)) from None
         self._packed = self._unpacker.unused_data if self._unpacker.eof else self._unpacker.unconsumed_tail
-        return piece
+        return part
 
     def _window(self) -> int:
         if self._coding not in ("gzip", "x-gzip", "deflate"):

@@ -12,7 +12,7 @@ from yarl import URL
 from checkrein.config.settings import is_loopback
 from checkrein.errors import ProxyError, bad_request
 from checkrein.upstream.compression import ACCEPTED, unpacked
-from checkrein.upstream.interface import HOP_HEADERS, Answer, Headers, ShortCut
+from checkrein.upstream.interface import HOP_HEADERS, Headers, ShortCut, UpstreamResponse
 from checkrein.upstream.line import Line
 
 _CONNECTING = aiohttp.ClientTimeout(sock_connect=15, connect=45)
@@ -37,10 +37,10 @@ def basic_credentials(url: URL) -> str:
 class Host:
     """`name` is for messages, and `patience` is for how many seconds it may stay silent."""
 
-    def __init__(self, name: str, url: URL, patience: float) -> None:
+    def __init__(self, name: str, url: URL, timeout: float) -> None:
         self._name = name
         self._origin = url.origin()
-        self._patience = patience
+        self._timeout = timeout
         self._proxy = URL(proxy) if (proxy := proxy_for(url)) else None
         self._connector: aiohttp.TCPConnector | None = None
         self._connections: dict[Line, Connection] = {}
@@ -60,7 +60,7 @@ class Host:
             raise bad_request("A header or the URL holds a line break or a space that can't be passed on.")
         return "\r\n".join(lines).encode(errors="surrogateescape")
 
-    async def send(self, head: bytes, body: bytes) -> Answer:
+    async def send(self, head: bytes, body: bytes) -> UpstreamResponse:
         """Returns when the reply's headers have come."""
         line = self._reuse() or await self._connect()
         try:
@@ -93,7 +93,7 @@ class Host:
             advice = "Check its `url`, and the proxy that the environment names." if self._proxy else "Check its `url`."
             message = f"Can't connect to {self._name}: {_cause(error)}. {advice}"
             raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
-        line = Line(connection.transport, self._patience, self._drop)
+        line = Line(connection.transport, self._timeout, self._drop)
         self._connections[line] = connection
         return line
 

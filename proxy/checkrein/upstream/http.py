@@ -6,7 +6,7 @@ from collections.abc import Collection
 from yarl import URL
 
 from checkrein.upstream.connections import Host, basic_credentials
-from checkrein.upstream.interface import Answer, Headers, Outgoing, ShortCut
+from checkrein.upstream.interface import Headers, ShortCut, UpstreamRequest, UpstreamResponse
 
 CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 # With a key of ours, these would let a client choose whose account or which route it pays for.
@@ -41,7 +41,7 @@ class HttpUpstream:
         query = "&".join(filter(None, (query, self._base.raw_query_string)))
         return self._host.head(method, f"{self._base.raw_path.rstrip('/')}{path}{'?' if query else ''}{query}", headers)
 
-    async def send(self, outgoing: Outgoing) -> Answer:
+    async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         head = self._head(outgoing.api, outgoing.method, outgoing.path, outgoing.query, tuple(outgoing.headers))
         exchange = await self._host.send(head, outgoing.body)
         return _Redacted(exchange, self._secret) if self._secret else exchange
@@ -53,7 +53,7 @@ class HttpUpstream:
 class _Redacted:
     """An answer without the key that the proxy holds, which a provider's error may quote."""
 
-    def __init__(self, answer: Answer, secret: str) -> None:
+    def __init__(self, answer: UpstreamResponse, secret: str) -> None:
         self.status = answer.status
         # A short key is a stand-in such as "ollama", which a model may well say.
         secret = secret if len(secret) >= (16 if answer.status < 400 else 6) else ""

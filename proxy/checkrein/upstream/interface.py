@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from checkrein.wire.views import Reading
+from checkrein.wire.views import ParsedResponse
 
 Headers = Sequence[tuple[str, str]]
 ShortCut = Callable[[bytes], bool]
@@ -28,7 +28,7 @@ HOP_HEADERS = frozenset(
 )
 
 
-class Outgoing(Struct, frozen=True):
+class UpstreamRequest(Struct, frozen=True):
     """A request for a provider, in the format of the client's API."""
 
     api: str
@@ -46,7 +46,7 @@ class Outgoing(Struct, frozen=True):
     counted_input: int = 0
 
 
-class Answer(Protocol):
+class UpstreamResponse(Protocol):
     """A provider's reply, in the format of the client's API. An error status is an answer like any other."""
 
     @property
@@ -66,10 +66,10 @@ class Answer(Protocol):
         """Releases the connection, and ends the provider's work if the body was not read to its end."""
 
 
-class Recorded(Struct, frozen=True):
+class RecordedResponse(Struct, frozen=True):
     """An answer that was read long ago, and is now replayed."""
 
-    reading: Reading
+    parsed: ParsedResponse
     status: int = 200
     headers: Headers = ()
 
@@ -81,7 +81,7 @@ class Recorded(Struct, frozen=True):
 
 
 class Upstream(Protocol):
-    async def send(self, outgoing: Outgoing) -> Answer:
+    async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         """Raises `ProxyError`, with the code `upstream_unreachable` only if the provider can't have got the request."""
 
     async def close(self) -> None: ...

@@ -29,11 +29,11 @@ class BadReply(OSError):
 class Line(asyncio.Protocol):
     """It carries one exchange at a time. `send` and `read` raise `OSError`, which `TimeoutError` is too."""
 
-    def __init__(self, transport: asyncio.Transport, patience: float, on_close: Callable[["Line"], None]) -> None:
+    def __init__(self, transport: asyncio.Transport, timeout: float, on_close: Callable[["Line"], None]) -> None:
         self.status = 0
         self.headers: list[tuple[str, str]] = []
         self._transport = transport
-        self._patience = patience
+        self._timeout = timeout
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
         self._unread: list[bytes] = []
@@ -97,7 +97,7 @@ class Line(asyncio.Protocol):
         if self._error:
             raise self._error
         self._waiter, self._short_cut = self._loop.create_future(), short_cut
-        self._deadline = time.monotonic() + self._patience
+        self._deadline = time.monotonic() + self._timeout
         try:
             await self._waiter
         finally:
@@ -115,7 +115,7 @@ class Line(asyncio.Protocol):
         """One timer serves all exchanges: no deadline that is set meanwhile can come before it rings."""
         left = self._deadline - time.monotonic()
         if left > 0:
-            self._timer = self._loop.call_later(max(min(left, self._patience, IDLE_SECONDS), 0.01), self._watch)
+            self._timer = self._loop.call_later(max(min(left, self._timeout, IDLE_SECONDS), 0.01), self._watch)
         else:
             self.close(TimeoutError())
 
@@ -138,7 +138,7 @@ class Line(asyncio.Protocol):
             self._framing = 0 if unread else self._framing + len(data)
             if self._short_cut and unread and not self._has_ended and self._short_cut(b"".join(unread)):
                 unread.clear()
-                self._deadline = time.monotonic() + self._patience
+                self._deadline = time.monotonic() + self._timeout
                 return
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.close(BadReply())

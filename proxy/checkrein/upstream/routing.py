@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from checkrein.api.globs import glob_matcher
+from checkrein.budget.prices.providers import provider_of
 from checkrein.config.settings import Settings, UpstreamSettings
 from checkrein.errors import bad_request
-from checkrein.globs import glob_matcher
 from checkrein.upstream.http import HttpUpstream
 from checkrein.upstream.interface import Upstream
 
@@ -14,6 +15,7 @@ class Route:
         self.name = name
         self.settings = settings
         self.upstream = upstream
+        self.provider = provider_of(settings.provider, settings.url, settings.litellm)
         self.serves = glob_matcher(settings.models)
         self.refuses_usage_option = False
         self.other_limit_name: set[str] = set()

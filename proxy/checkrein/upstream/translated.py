@@ -11,9 +11,9 @@ import sys
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
-from checkrein.counting.tokens import count_tokens
 from checkrein.errors import ProxyError, SetupError, bad_request
-from checkrein.upstream.interface import Answer, Outgoing
+from checkrein.tokens.count import count_tokens
+from checkrein.upstream.interface import UpstreamRequest, UpstreamResponse
 from checkrein.upstream.translation.allowed import Json, chat_fields, drop_cache_marks, embedding_fields, refuse
 from checkrein.upstream.translation.answers import StreamedAnswer, WholeAnswer
 from checkrein.upstream.translation.chat import ChatReply, embeddings_reply
@@ -94,7 +94,7 @@ class TranslatedUpstream:
         self._listed = listed
         self._streams: set[StreamedAnswer] = set()
 
-    async def send(self, outgoing: Outgoing) -> Answer:
+    async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         if (outgoing.method, outgoing.path) == ("GET", "/models"):
             return WholeAnswer(listing(self._listed))
         if outgoing.method != "POST" or outgoing.path not in _ROUTES:
@@ -126,7 +126,7 @@ class TranslatedUpstream:
         # It would hand the closed clients out again.
         litellm.in_memory_llm_clients_cache.flush_cache()
 
-    async def _complete(self, path: str, model: str, request: Json) -> Answer:
+    async def _complete(self, path: str, model: str, request: Json) -> UpstreamResponse:
         chat, reply = _as_chat(path, model, request)
         routed, name, provider = self._route(model)
         call = self._call(routed, chat_fields(chat))
@@ -165,7 +165,7 @@ class TranslatedUpstream:
             raise ProxyError(502, "upstream_broke", "The provider's stream ended before the reply did.")
         yield reply.end()
 
-    async def _embed(self, model: str, request: Json) -> Answer:
+    async def _embed(self, model: str, request: Json) -> UpstreamResponse:
         result = await litellm.aembedding(**self._call(self._route(model)[0], embedding_fields(request)))
         return WholeAnswer(embeddings_reply(_plain(result), model, packed=request.get("encoding_format") == "base64"))
 

@@ -2,14 +2,17 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from checkrein.errors import ProxyError, bad_request
 from checkrein.wire import sse
+from checkrein.wire.billing import read_billing_options
+from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.nesting import is_longer
 from checkrein.wire.rawjson import Json, as_count, dumps, elements, join_elements, loads
-from checkrein.wire.views import Offered, Options, Piece, Reading, Usage, Written
+from checkrein.wire.usage import BillingOptions, Usage
+from checkrein.wire.views import MessagePart, Options, ParsedResponse, SyntheticResponse, ToolDefinition
 
 MAX_MESSAGES = 100_000
 
@@ -41,7 +44,7 @@ class Fields(dict[str, bytes]):
         return count
 
 
-class Part(enum.Enum):
+class EventKind(enum.Enum):
     """What an event of a stream carries, which decides whether it may have to be held back."""
 
     OPENING = enum.auto()
@@ -68,10 +71,10 @@ class StreamReader(ABC):
         """A short cut for nearly all of a stream: takes a chunk if it is whole events that only add text."""
 
     @abstractmethod
-    def take(self, data: Json) -> Part: ...
+    def take(self, data: Json) -> EventKind: ...
 
     @abstractmethod
-    def reading(self) -> Reading: ...
+    def parsed(self) -> ParsedResponse: ...
 
 
 class Api(ABC):
@@ -85,7 +88,29 @@ class Api(ABC):
     hides_cuts = False
     """Whether servers have been seen to call a reply complete that the output limit cut."""
 
+    keep_alive = sse.KEEP_ALIVE
+    """What keeps a stream open without adding to it."""
+
+    # Addresses
+
+    def address(self, endpoint: Endpoint, fields: Fields, model: str, *, stream: bool) -> Endpoint:
+        """Names the model in the request, wherever this API has it. Returns where to send that request."""
+        if model and fields.value("model") != model:
+            fields["model"] = dumps(model)
+        return endpoint if endpoint.path else Endpoint(self.path, endpoint.query)
+
+    def upstream_path(self, base_path: str, path: str) -> str:
+        """Joins the path of an upstream's `url` and that of a request."""
+        return base_path.rstrip("/") + path
+
+    def credential(self, key: str, path: str) -> tuple[str, str]:
+        """The header that carries a provider's key on this path."""
+        return "Authorization", f"Bearer {key}"
+
     # Requests
+
+    def billing_options(self, fields: Fields) -> BillingOptions:
+        return read_billing_options(fields)
 
     def items(self, fields: Fields) -> list[bytes]:
         if self.history_field not in fields:
@@ -101,10 +126,10 @@ class Api(ABC):
         return dumps({"role": "user", "content": text})
 
     @abstractmethod
-    def pieces(self, item: Json) -> list[Piece]: ...
+    def parts(self, item: Json) -> list[MessagePart]: ...
 
     @abstractmethod
-    def tools(self, tools: list[Json]) -> tuple[list[Offered], bool]:
+    def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
         """The tools on offer, and whether those are all that the model may call."""
 
     @abstractmethod
@@ -135,7 +160,7 @@ class Api(ABC):
     # Replies
 
     @abstractmethod
-    def read(self, body: Json) -> Reading: ...
+    def read(self, body: Json) -> ParsedResponse: ...
 
     @abstractmethod
     def bill(self, usage: Json) -> tuple[Usage, ...]: ...
@@ -143,8 +168,12 @@ class Api(ABC):
     @abstractmethod
     def reader(self) -> StreamReader: ...
 
+    def sse_converter(self, content_type: str) -> Callable[[bytes], bytes] | None:
+        """For a stream that is not SSE: a function that takes each chunk, and returns the events that it completes."""
+        return None
+
     @abstractmethod
-    def write(self, written: Written) -> Json: ...
+    def write(self, written: SyntheticResponse) -> Json: ...
 
     @abstractmethod
     def events(self, body: Json, *, usage: bool) -> list[Json]:

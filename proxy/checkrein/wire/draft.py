@@ -7,7 +7,7 @@ from checkrein.wire.api import Fields
 from checkrein.wire.content import write_content
 from checkrein.wire.rawjson import dumps, loads_exact, members
 from checkrein.wire.request import Request
-from checkrein.wire.views import Piece
+from checkrein.wire.views import MessagePart
 
 Place = tuple[int, int]
 """An item of the request, and a piece of that item."""
@@ -62,28 +62,30 @@ class Draft:
         key = hash((api.name, raw, *texts.items()))
         if not order and (known := _edited.get(key)) is not None:
             return known
-        item, pieces = loads_exact(raw), self.request.pieces(raw)
-        blocks = list(item["content"]) if pieces[0].block is not None else []
+        item, parts = loads_exact(raw), self.request.parts(raw)
+        blocks = list(item["content"]) if parts[0].block is not None else []
         for number, text in texts.items():
-            piece = pieces[number]
-            if text is not None and piece.field:
-                part = api.reply_part if piece.role == "assistant" else api.text_part
-                write_content(item if piece.block is None else blocks[piece.block], piece.field, text, part)
-        gone = [pieces[number] for number, text in texts.items() if text is None]
+            part = parts[number]
+            if text is not None and part.field:
+                part_type = api.reply_part if part.role == "assistant" else api.text_part
+                write_content(item if part.block is None else blocks[part.block], part.field, text, part_type)
+        gone = [parts[number] for number, text in texts.items() if text is None]
         if blocks:
-            self._arrange(item["content"], blocks, gone, [pieces[number] for _, number in order])
-        edited = b"" if len(gone) == len(pieces) else dumps(item)
+            self._arrange(item["content"], blocks, gone, [parts[number] for _, number in order])
+        edited = b"" if len(gone) == len(parts) else dumps(item)
         if not order:
             _edited.put(key, edited, len(edited))
         return edited
 
     @staticmethod
-    def _arrange(content: list[object], blocks: list[object], gone: list[Piece], order: list[Piece]) -> None:
+    def _arrange(
+        content: list[object], blocks: list[object], gone: list[MessagePart], order: list[MessagePart]
+    ) -> None:
         """Orders and drops the results that share one item."""
-        sources = [piece.block for piece in order if piece.block is not None]
+        sources = [part.block for part in order if part.block is not None]
         moved = {id(blocks[slot]): blocks[source] for slot, source in zip(sorted(sources), sources, strict=True)}
-        dropped = {id(blocks[piece.block]) for piece in gone if piece.block is not None}
-        only_results = any(piece.block is None for piece in gone)
+        dropped = {id(blocks[part.block]) for part in gone if part.block is not None}
+        only_results = any(part.block is None for part in gone)
         arranged = [moved.get(id(block), block) for block in content]
         content[:] = [
             block

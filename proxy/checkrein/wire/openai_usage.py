@@ -1,7 +1,7 @@
 """Usage as OpenAI's two APIs, and the servers that copy them, report it."""
 
 from checkrein.wire.rawjson import Json, as_count, as_object
-from checkrein.wire.views import Usage
+from checkrein.wire.usage import Usage
 
 
 def openai_bill(usage: Json) -> tuple[Usage, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from checkrein.wire.api import Api
 from checkrein.wire.rawjson import as_count, as_object, as_text, dumps, join_members, loads_object, members
-from checkrein.wire.views import Usage
+from checkrein.wire.usage import Usage
 
 
 class OtherRequest:

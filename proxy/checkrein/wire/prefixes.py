@@ -24,12 +24,12 @@ _Key = tuple[str, int, bytes]
 class Prefix(Generic[T]):
     """A body up to the end of its last item, with what was made of it."""
 
-    def __init__(self, body: bytes, start: int, end: int, items: list[bytes], reading: T) -> None:
+    def __init__(self, body: bytes, start: int, end: int, items: list[bytes], parsed: T) -> None:
         self.raw = memoryview(body)[:end]
         self.start = start
         """Where the array of items opens."""
         self.items = items
-        self.reading = reading
+        self.parsed = parsed
 
 
 class Prefixes(Generic[T]):

@@ -92,7 +92,7 @@ def elements(raw: bytes, name: str) -> list[bytes]:
         return list(_spans(raw, list, f"`{name}` must be an array."))
 
 
-def _spans(raw: bytes, kind: type, complaint: str) -> Iterator[bytes]:
+def _spans(raw: bytes, kind: type, describe_validation_error: str) -> Iterator[bytes]:
     try:
         text = raw.decode("utf-8-sig").strip()
         is_right_kind = isinstance(_lenient.decode(text), kind)
@@ -101,7 +101,7 @@ def _spans(raw: bytes, kind: type, complaint: str) -> Iterator[bytes]:
     except ValueError as error:
         raise bad_request(f"The body is not valid JSON: {error}.", "invalid_json") from None
     if not is_right_kind:
-        raise bad_request(complaint)
+        raise bad_request(describe_validation_error)
     at = 1
     while (at := _PUNCTUATION.match(text, at).end()) < len(text) - 1:  # type: ignore[union-attr]
         end = _lenient.raw_decode(text, at)[1]

@@ -7,10 +7,11 @@ from typing import Any
 from checkrein.cache import Cache
 from checkrein.errors import ProxyError, bad_request
 from checkrein.wire.api import MAX_MESSAGES, Api, Fields
+from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.nesting import check_depth
 from checkrein.wire.prefixes import STAND_IN, Prefix, T
 from checkrein.wire.rawjson import as_name, as_objects, dumps, join_members, loads, members
-from checkrein.wire.views import Offered, Options, Piece
+from checkrein.wire.views import MessagePart, Options, ToolDefinition
 
 _DECISIVE = frozenset(
     [
@@ -54,8 +55,11 @@ def _read_asked(api: Api, fields: Fields) -> tuple[str, bool, Options]:
 class Request:
     """`items` are the wire messages. A top-level system prompt is the first of them, dressed as a message."""
 
-    def __init__(self, api: Api, body: bytes, prefix: Prefix[Any] | None = None) -> None:
+    def __init__(
+        self, api: Api, body: bytes, prefix: Prefix[Any] | None = None, endpoint: Endpoint | None = None
+    ) -> None:
         self.api = api
+        self.endpoint = endpoint or Endpoint()
         self.body = self._as_sent = body
         if not body.isascii():
             try:
@@ -94,7 +98,7 @@ class Request:
         fields[api.history_field] = body[prefix.start : end + len(fields[api.history_field]) - len(STAND_IN) - 1]
         return fields, [*prefix.items, *new]
 
-    def as_prefix(self, reading: T) -> Prefix[T] | None:
+    def as_prefix(self, parsed: T) -> Prefix[T] | None:
         array, items = self.fields.get(self.api.history_field, b""), self.items[self.has_system_field :]
         if not items or not array.startswith(b"["):
             return None
@@ -102,7 +106,7 @@ class Request:
         end = start + len(array) - 1
         while start >= 0 and self._as_sent[end - 1] in b" \t\r\n":
             end -= 1
-        return Prefix(self._as_sent, start, end, items, reading) if start >= 0 else None
+        return Prefix(self._as_sent, start, end, items, parsed) if start >= 0 else None
 
     @property
     def raw_tools(self) -> bytes:
@@ -126,11 +130,11 @@ class Request:
         """Whether the provider adds input of its own that is not in the request."""
         return not self.fields.keys().isdisjoint(("mcp_servers", "web_search_options", "prompt"))
 
-    def tools(self) -> tuple[list[Offered], bool]:
+    def tools(self) -> tuple[list[ToolDefinition], bool]:
         check_depth(self.raw_tools, 1)
         return self.api.tools(as_objects(self.fields.value(self._tool_field)))
 
-    def pieces(self, raw: bytes) -> list[Piece]:
+    def parts(self, raw: bytes) -> list[MessagePart]:
         check_depth(raw, 0 if self.has_system_field and raw is self.items[0] else 2)
         try:
             item = loads(raw)
@@ -138,7 +142,7 @@ class Request:
             raise bad_request(f"A message is not valid JSON: {error}.", "invalid_json") from None
         if not isinstance(item, dict):
             raise bad_request(f"Each entry of `{self.api.history_field}` must be an object.")
-        return self.api.pieces(item)
+        return self.api.parts(item)
 
     def for_the_journal(self) -> tuple[bytes, bytes]:
         """The fields that decisions depend on, and the tools. Others, and an MCP tool's, may hold credentials."""

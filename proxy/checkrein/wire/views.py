@@ -4,10 +4,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from checkrein.wire.media import Media
+from checkrein.wire.usage import Usage
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Action(Struct, frozen=True):
+class RawToolCall(Struct, frozen=True):
     """A tool call as it is on the wire."""
 
     id: str
@@ -15,12 +18,12 @@ class Action(Struct, frozen=True):
     arguments: str
 
 
-class Piece(Struct, frozen=True):
+class MessagePart(Struct, frozen=True):
     """The part of a wire message that one speaker said."""
 
     role: Role
     text: str = ""
-    actions: tuple[Action, ...] = ()
+    tool_calls: tuple[RawToolCall, ...] = ()
     answers: str = ""
     """The id of the call, in a tool's result."""
     error: bool = False
@@ -35,9 +38,11 @@ class Piece(Struct, frozen=True):
     """Where the text is, in the item or its block. Empty if it can't be edited."""
     block: int | None = None
     """Its place in the item's content, where an item holds several results."""
+    media: tuple[Media, ...] = ()
+    """Its files. Their size is not part of `opaque_tokens`."""
 
 
-class Offered(Struct, frozen=True):
+class ToolDefinition(Struct, frozen=True):
     name: str
     schema: dict[str, Any] | None = None
 
@@ -61,29 +66,12 @@ class Options(Struct, frozen=True):
     tier: str = ""
 
 
-class Usage(Struct, frozen=True, omit_defaults=True):
-    """Tokens as they were billed. The four kinds are disjoint."""
-
-    input: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    output: int = 0
-    long_cache_write: int = 0
-    """The part of `cache_write` that is kept for an hour, at a higher price."""
-    model: str = ""
-    """Set where this part of the bill is for another model than the request's."""
-
-    @property
-    def all_input(self) -> int:
-        return self.input + self.cache_read + self.cache_write
-
-
-class Reading(Struct):
+class ParsedResponse(Struct):
     """A provider's reply, or as much of it as has arrived."""
 
     id: str = ""
     text: str = ""
-    actions: tuple[Action, ...] = ()
+    tool_calls: tuple[RawToolCall, ...] = ()
     other_output: str = ""
     """Reasoning and further choices: billed, but not part of the answer."""
     cut: bool = False
@@ -94,11 +82,11 @@ class Reading(Struct):
     """Whether it is a background response that has not finished."""
 
 
-class Written(Struct, frozen=True):
+class SyntheticResponse(Struct, frozen=True):
     """A reply that the proxy writes itself."""
 
     model: str
     text: str
-    action: Action | None
+    action: RawToolCall | None
     input_tokens: int
     output_tokens: int

@@ -67,7 +67,7 @@ def parse_arguments(text: str) -> Json | None:
 @dataclass
 class Block:
     kind: Literal["text", "thinking", "redacted_thinking", "call"]
-    pieces: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
     signature: str = ""
     """Of a thought; of a redacted one, its data."""
     name: str = ""
@@ -76,7 +76,7 @@ class Block:
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces)
+        return "".join(self.parts)
 
 
 class BlockReply(ABC):
@@ -130,7 +130,7 @@ class BlockReply(ABC):
             delta = choice.get("delta") or choice.get("message") or {}
             self._take_thoughts(delta)
             if text := delta.get("content") or delta.get("refusal"):
-                self._last("text").pieces.append(text)
+                self._last("text").parts.append(text)
             for position, call in enumerate(delta.get("tool_calls") or ()):
                 self._take_call(call.get("index", position) if "delta" in choice else position, call)
 
@@ -141,7 +141,7 @@ class BlockReply(ABC):
                 self.blocks.append(Block("redacted_thinking", signature=thought["data"]))
             elif thought.get("thinking") or thought.get("signature"):
                 block = self._last("thinking")
-                block.pieces.append(thought.get("thinking") or "")
+                block.parts.append(thought.get("thinking") or "")
                 block.signature = thought.get("signature") or ""
 
     def _take_call(self, index: int, call: Json) -> None:
@@ -153,7 +153,7 @@ class BlockReply(ABC):
             self._calls[index] = block
             self.blocks.append(block)
         if arguments := function.get("arguments"):
-            block.pieces.append(arguments)
+            block.parts.append(arguments)
 
     def _last(self, kind: Literal["text", "thinking"]) -> Block:
         if not self.blocks or self.blocks[-1].kind != kind or self.blocks[-1].signature:
@@ -162,8 +162,8 @@ class BlockReply(ABC):
 
     def _fill_empty_calls(self) -> None:
         for block in self.blocks:
-            if block.kind == "call" and not block.pieces and self.finish_reason != "length":
-                block.pieces.append("{}")
+            if block.kind == "call" and not block.parts and self.finish_reason != "length":
+                block.parts.append("{}")
 
     def _write(self, *, ended: bool) -> bytes:
         events = [] if self._begun else [self.opening()]
@@ -172,9 +172,9 @@ class BlockReply(ABC):
             index, block = self._current, self.blocks[self._current]
             if self._written is None:
                 events.append(self.block_opening(index, block))
-            if text := "".join(block.pieces[self._written :]):
+            if text := "".join(block.parts[self._written :]):
                 events.append(self.block_delta(index, block, text))
-            self._written = len(block.pieces)
+            self._written = len(block.parts)
             if not ended and (
                 block is self.blocks[-1] or (block.kind == "call" and parse_arguments(block.text) is None)
             ):

@@ -17,7 +17,7 @@ from checkrein.wire.rawjson import (
     dumps,
     loads_exact,
 )
-from checkrein.wire.views import Offered, Options, Piece
+from checkrein.wire.views import MessagePart, Options, ToolDefinition
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _UNKNOWN = re.compile(rb"(?i)un(known|recognized|supported)[ _](param|field|arg|request)|not permitted")
@@ -35,25 +35,25 @@ class Chat(Api):
     events = staticmethod(stream.events_of)
     continuation = staticmethod(stream.continuation)
 
-    def pieces(self, item: Json) -> list[Piece]:
+    def parts(self, item: Json) -> list[MessagePart]:
         text, tokens, opaque = read_content(item.get("content"))
         role = item.get("role")
         if role == "assistant":
-            return [Piece("assistant", text, reply.actions_of(item), opaque_tokens=tokens)]
+            return [MessagePart("assistant", text, reply.actions_of(item), opaque_tokens=tokens)]
         if role in ("tool", "function"):
             answers = as_text(item.get("tool_call_id"))
-            return [Piece("tool", text, answers=answers, opaque_tokens=tokens, opaque_digest=opaque)]
+            return [MessagePart("tool", text, answers=answers, opaque_tokens=tokens, opaque_digest=opaque)]
         if role in ("system", "developer"):
-            return [Piece("system", text, opaque_tokens=tokens)]
-        return [Piece("user", text, opaque_tokens=tokens, opaque_digest=opaque)]
+            return [MessagePart("system", text, opaque_tokens=tokens)]
+        return [MessagePart("user", text, opaque_tokens=tokens, opaque_digest=opaque)]
 
-    def tools(self, tools: list[Json]) -> tuple[list[Offered], bool]:
+    def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
         offered = []
         for tool in tools:
             function = as_object(tool.get("function") or tool.get("custom")) or tool
             if name := as_text(function.get("name")):
                 schema = function.get("parameters")
-                offered.append(Offered(name, schema if isinstance(schema, dict) else None))
+                offered.append(ToolDefinition(name, schema if isinstance(schema, dict) else None))
         return offered, len(offered) == len(tools)
 
     def options(self, fields: Fields) -> Options:

@@ -14,37 +14,37 @@ from checkrein.wire.rawjson import (
     as_text,
     dumps_text,
 )
-from checkrein.wire.views import Action, Reading, Written
+from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
 
 def arguments_of(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else dumps_text(value)
 
 
-def actions_of(message: Json) -> tuple[Action, ...]:
+def actions_of(message: Json) -> tuple[RawToolCall, ...]:
     calls = as_objects(message.get("tool_calls"))
     if legacy := as_object(message.get("function_call")):
         calls = [*calls, {"function": legacy}]
-    actions = []
+    tool_calls = []
     for call in calls:
         function = as_object(call.get("function") or call.get("custom"))
         arguments = arguments_of(function.get("arguments", function.get("input")))
-        actions.append(Action(as_text(call.get("id")), as_text(function.get("name")), arguments))
-    return tuple(actions)
+        tool_calls.append(RawToolCall(as_text(call.get("id")), as_text(function.get("name")), arguments))
+    return tuple(tool_calls)
 
 
 def reasoning_of(message: Json) -> str:
     return as_text(message.get("reasoning_content") or message.get("reasoning") or message.get("refusal"))
 
 
-def read(body: Json) -> Reading:
+def read(body: Json) -> ParsedResponse:
     first, *others = as_objects(body.get("choices")) or [{}]
     message = as_object(first.get("message"))
     rest = "".join(dumps_text(choice.get("message")) for choice in others)
-    return Reading(
+    return ParsedResponse(
         id=as_name(body.get("id")),
         text=read_content(message.get("content"))[0],
-        actions=actions_of(message),
+        tool_calls=actions_of(message),
         other_output=reasoning_of(message) + rest,
         cut=any(choice.get("finish_reason") == "length" for choice in (first, *others)),
         bill=openai_bill(as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage"))),
@@ -52,7 +52,7 @@ def read(body: Json) -> Reading:
     )
 
 
-def write(written: Written) -> Json:
+def write(written: SyntheticResponse) -> Json:
     message: Json = {"role": "assistant", "content": written.text or None, "refusal": None}
     if action := written.action:
         function = {"name": action.name, "arguments": action.arguments}

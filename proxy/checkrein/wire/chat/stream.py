@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from checkrein.wire import sse
-from checkrein.wire.api import Part, StreamReader
+from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.chat.reply import arguments_of, reasoning_of
 from checkrein.wire.content import read_content
 from checkrein.wire.openai_usage import merge_usage, openai_bill
@@ -18,7 +18,7 @@ from checkrein.wire.rawjson import (
     as_text,
     loads_object,
 )
-from checkrein.wire.views import Action, Reading
+from checkrein.wire.views import ParsedResponse, RawToolCall
 
 
 def events_of(body: Json, *, usage: bool) -> list[Json]:
@@ -109,44 +109,44 @@ class Reader(StreamReader):
             self._text.append(text.choices[0].delta.content)
         return bool(texts)
 
-    def take(self, data: Json) -> Part:
+    def take(self, data: Json) -> EventKind:
         if not self._first and data.get("id"):
             self._first = data
         usage = data.get("usage") or as_object(data.get("x_groq")).get("usage")
         if usage:
             merge_usage(self._usage, usage)
         choices = data.get("choices")
-        part = Part.USAGE if usage else Part.OPENING
+        part = EventKind.USAGE if usage else EventKind.OPENING
         if choices and isinstance(choices, list):
-            part = Part.OPENING
+            part = EventKind.OPENING
             for choice in choices:
                 if isinstance(choice, dict):
                     found = self._take_choice(choice)
-                    if part is Part.OPENING or found.value > part.value:
+                    if part is EventKind.OPENING or found.value > part.value:
                         part = found
         if usage:
             # Some servers report a running count in every chunk.
             self.usage_is_final = self.finished or not choices
-        return Part.ERROR if data.get("error") else part
+        return EventKind.ERROR if data.get("error") else part
 
-    def _take_choice(self, choice: Json) -> Part:
-        part = Part.OPENING
+    def _take_choice(self, choice: Json) -> EventKind:
+        part = EventKind.OPENING
         delta = _delta(choice)
         main = not choice.get("index")
         if content := delta.get("content"):
             (self._text if main else self._other).append(
                 content if isinstance(content, str) else read_content(content)[0]
             )
-            part = Part.TEXT
+            part = EventKind.TEXT
         if len(delta) > 1 or not content:
             if reasoning := reasoning_of(delta):
                 self._other.append(reasoning)
-                part = Part.TEXT
+                part = EventKind.TEXT
             if delta.get("reasoning_details") or delta.get("thinking_blocks"):
-                part = Part.ACTION
+                part = EventKind.ACTION
             legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
             for call in as_objects(delta.get("tool_calls")) or legacy:
-                part = Part.ACTION
+                part = EventKind.ACTION
                 if main:
                     self._take_call(call)
                 else:
@@ -155,7 +155,7 @@ class Reader(StreamReader):
             self._ended["0" if main else str(choice["index"])] = True
             self.finished = "0" in self._ended and all(self._ended.values())
             self._cut |= reason == "length"
-            return Part.CLOSING
+            return EventKind.CLOSING
         if not main and not self._ended.setdefault(str(choice["index"]), False):
             self.finished = False
         return part
@@ -185,11 +185,11 @@ class Reader(StreamReader):
         if arguments:
             call.arguments.append(arguments)
 
-    def reading(self) -> Reading:
-        return Reading(
+    def parsed(self) -> ParsedResponse:
+        return ParsedResponse(
             id=as_name(self._first.get("id")),
             text="".join(self._text),
-            actions=tuple(Action(call.id, call.name, "".join(call.arguments)) for call in self._calls),
+            tool_calls=tuple(RawToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls),
             other_output="".join(self._other),
             cut=self._cut,
             bill=openai_bill(self._usage),

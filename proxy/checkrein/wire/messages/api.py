@@ -15,7 +15,7 @@ from checkrein.wire.rawjson import (
     dumps,
     loads_exact,
 )
-from checkrein.wire.views import Offered, Options, Piece
+from checkrein.wire.views import MessagePart, Options, ToolDefinition
 
 _LEAST_THINKING = 1_024
 
@@ -38,33 +38,36 @@ class Messages(Api):
     events = staticmethod(stream.events_of)
     continuation = staticmethod(stream.continuation)
 
-    def pieces(self, item: Json) -> list[Piece]:
+    def credential(self, key: str, path: str) -> tuple[str, str]:
+        return "x-api-key", key
+
+    def parts(self, item: Json) -> list[MessagePart]:
         content, role = item.get("content"), item.get("role")
         blocks = [as_object(block) for block in content] if isinstance(content, list) else []
         kinds = [block.get("type") for block in blocks]
         if role == "assistant":
             text, tokens, _ = read_content([b for b in blocks if b.get("type") != "tool_use"] if blocks else content)
-            actions = tuple(reply.action_of(block) for block in blocks if block.get("type") == "tool_use")
+            tool_calls = tuple(reply.action_of(block) for block in blocks if block.get("type") == "tool_use")
             signed = "thinking" in kinds or "redacted_thinking" in kinds
-            return [Piece("assistant", text, actions, opaque_tokens=tokens, signed=signed)]
-        pieces = []
+            return [MessagePart("assistant", text, tool_calls, opaque_tokens=tokens, signed=signed)]
+        parts = []
         for place, block in enumerate(blocks):
             if kinds[place] == "tool_result":
                 text, tokens, opaque = read_content(block.get("content"))
                 answers, error = as_text(block.get("tool_use_id")), block.get("is_error") is True
-                pieces.append(Piece("tool", text, (), answers, error, tokens, opaque, block=place))
-        if len(pieces) < len(blocks) or not pieces:
+                parts.append(MessagePart("tool", text, (), answers, error, tokens, opaque, block=place))
+        if len(parts) < len(blocks) or not parts:
             text, tokens, opaque = read_content(
                 [block for block in blocks if block.get("type") != "tool_result"] if blocks else content
             )
-            pieces.append(
-                Piece("system" if role == "system" else "user", text, opaque_tokens=tokens, opaque_digest=opaque)
+            parts.append(
+                MessagePart("system" if role == "system" else "user", text, opaque_tokens=tokens, opaque_digest=opaque)
             )
-        return pieces
+        return parts
 
-    def tools(self, tools: list[Json]) -> tuple[list[Offered], bool]:
+    def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
         offered = [
-            Offered(tool["name"], tool["input_schema"] if isinstance(tool.get("input_schema"), dict) else None)
+            ToolDefinition(tool["name"], tool["input_schema"] if isinstance(tool.get("input_schema"), dict) else None)
             for tool in tools
             if as_text(tool.get("name"))
         ]

@@ -12,7 +12,8 @@ from checkrein.wire.rawjson import (
     dumps_text,
     loads,
 )
-from checkrein.wire.views import Action, Reading, Usage, Written
+from checkrein.wire.usage import Usage
+from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -30,8 +31,8 @@ def error_type(status: int) -> str:
     return _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
 
 
-def action_of(block: Json) -> Action:
-    return Action(as_text(block.get("id")), as_text(block.get("name")), dumps_text(block.get("input", {})))
+def action_of(block: Json) -> RawToolCall:
+    return RawToolCall(as_text(block.get("id")), as_text(block.get("name")), dumps_text(block.get("input", {})))
 
 
 def _usage(usage: Json) -> Usage:
@@ -51,19 +52,19 @@ def bill_of(usage: Json) -> tuple[Usage, ...]:
     return bill if any(part.all_input or part.output for part in bill) else ()
 
 
-def read(body: Json) -> Reading:
+def read(body: Json) -> ParsedResponse:
     blocks = as_objects(body.get("content"))
-    return Reading(
+    return ParsedResponse(
         id=as_name(body.get("id")),
         text="\n".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text"),
-        actions=tuple(action_of(block) for block in blocks if block.get("type") == "tool_use"),
+        tool_calls=tuple(action_of(block) for block in blocks if block.get("type") == "tool_use"),
         other_output="".join(as_text(block.get("thinking")) for block in blocks),
         cut=body.get("stop_reason") == "max_tokens",
         bill=bill_of(as_object(body.get("usage"))),
     )
 
 
-def write(written: Written) -> Json:
+def write(written: SyntheticResponse) -> Json:
     content: list[Json] = [{"type": "text", "text": written.text}] if written.text else []
     if action := written.action:
         arguments = loads(action.arguments.encode())

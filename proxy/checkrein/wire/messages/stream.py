@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from checkrein.wire import sse
-from checkrein.wire.api import Part, StreamReader
+from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.messages.reply import action_of, bill_of
 from checkrein.wire.openai_usage import merge_usage
 from checkrein.wire.rawjson import (
@@ -18,7 +18,7 @@ from checkrein.wire.rawjson import (
     as_text,
     dumps_text,
 )
-from checkrein.wire.views import Action, Reading
+from checkrein.wire.views import ParsedResponse, RawToolCall
 
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -102,19 +102,19 @@ class Reader(StreamReader):
         block.deltas += [text.delta.text for text in texts]
         return True
 
-    def take(self, data: Json) -> Part:
+    def take(self, data: Json) -> EventKind:
         kind = data.get("type")
         if kind in ("content_block_delta", "content_block_stop"):
             block = self._by_index.get(as_count(data.get("index")))
             if block is None:
-                return Part.FILLER
+                return EventKind.FILLER
             if delta := as_object(data.get("delta")):
                 block.deltas.append(as_text(delta.get("text") or delta.get("partial_json") or delta.get("thinking")))
-            return Part.TEXT if block.kind == "text" else Part.ACTION
+            return EventKind.TEXT if block.kind == "text" else EventKind.ACTION
         if kind == "content_block_start":
             block = self._by_index[as_count(data.get("index"))] = _Block(as_object(data.get("content_block")))
             self._blocks.append(block)
-            return Part.OPENING if block.kind == "text" else Part.ACTION
+            return EventKind.OPENING if block.kind == "text" else EventKind.ACTION
         if kind == "message_start":
             message = as_object(data.get("message"))
             self._id = as_name(message.get("id"))
@@ -122,28 +122,30 @@ class Reader(StreamReader):
             # A call that the model's own code makes comes whole, in the opening event.
             self._blocks += map(_Block, as_objects(message.get("content")))
             self.usage_is_final = bool(message.get("stop_reason"))
-            return Part.ACTION if self._blocks else Part.OPENING
+            return EventKind.ACTION if self._blocks else EventKind.OPENING
         if kind == "message_delta":
             merge_usage(self._usage, data.get("usage"))
             self.usage_is_final |= as_object(data.get("usage")).get("output_tokens") is not None
             reason = as_object(data.get("delta")).get("stop_reason")
             self.finished |= bool(reason)
             self._cut |= reason == "max_tokens"
-            return Part.CLOSING
+            return EventKind.CLOSING
         if kind == "message_stop":
             self.finished = True
-            return Part.LAST
-        return Part.ERROR if kind == "error" else Part.FILLER
+            return EventKind.LAST
+        return EventKind.ERROR if kind == "error" else EventKind.FILLER
 
-    def reading(self) -> Reading:
-        texts, actions, other = [], [], []
+    def parsed(self) -> ParsedResponse:
+        texts, tool_calls, other = [], [], []
         for block in self._blocks:
             content = "".join(block.deltas)
             if block.kind == "text":
                 texts.append(content)
             elif block.kind == "tool_use":
                 action = action_of(block.start)
-                actions.append(Action(action.id, action.name, content or action.arguments))
+                tool_calls.append(RawToolCall(action.id, action.name, content or action.arguments))
             else:
                 other.append(content)
-        return Reading(self._id, "\n".join(texts), tuple(actions), "".join(other), self._cut, bill_of(self._usage))
+        return ParsedResponse(
+            self._id, "\n".join(texts), tuple(tool_calls), "".join(other), self._cut, bill_of(self._usage)
+        )

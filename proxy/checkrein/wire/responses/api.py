@@ -9,7 +9,7 @@ from checkrein.wire.content import opaque_tokens, read_content
 from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, dumps_text, members
 from checkrein.wire.responses import reply, stream
-from checkrein.wire.views import Offered, Options, Piece
+from checkrein.wire.views import MessagePart, Options, ToolDefinition
 
 _LEAST_OUTPUT = 16
 
@@ -42,32 +42,34 @@ class Responses(Api):
         elif items or fields.get("input", b"null") != b"null":
             super().put_items(fields, items)
 
-    def pieces(self, item: Json) -> list[Piece]:
+    def parts(self, item: Json) -> list[MessagePart]:
         kind, role = as_text(item.get("type")), item.get("role")
         if action := reply.action_of(item):
-            return [Piece("assistant", actions=(action,), field="")]
+            return [MessagePart("assistant", tool_calls=(action,), field="")]
         if kind.removesuffix("_output") in reply.CALLS:
             answers, output = as_text(item.get("call_id") or item.get("id")), item.get("output")
             if kind == "shell_call_output":
-                return [Piece("tool", dumps_text(output), answers=answers, field="")]
+                return [MessagePart("tool", dumps_text(output), answers=answers, field="")]
             text, tokens, opaque = read_content(output)
             field = "" if kind == "computer_call_output" else "output"
-            return [Piece("tool", text, (), answers, item.get("status") == "failed", tokens, opaque, field=field)]
+            return [MessagePart("tool", text, (), answers, item.get("status") == "failed", tokens, opaque, field=field)]
         if kind in ("message", "") and role is not None:
             text, tokens, opaque = read_content(item.get("content"))
             if role == "assistant":
-                return [Piece("assistant", text, opaque_tokens=tokens)]
-            return [Piece("user" if role == "user" else "system", text, opaque_tokens=tokens, opaque_digest=opaque)]
+                return [MessagePart("assistant", text, opaque_tokens=tokens)]
+            return [
+                MessagePart("user" if role == "user" else "system", text, opaque_tokens=tokens, opaque_digest=opaque)
+            ]
         # What the provider did during the model's turn goes with that turn; the rest is context.
         of_turn = kind == "reasoning" or kind.endswith(("_call", "_output"))
-        return [Piece("assistant" if of_turn else "system", opaque_tokens=opaque_tokens(item), field="")]
+        return [MessagePart("assistant" if of_turn else "system", opaque_tokens=opaque_tokens(item), field="")]
 
-    def tools(self, tools: list[Json]) -> tuple[list[Offered], bool]:
+    def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
         offered, complete = [], True
         for tool in tools:
             if tool.get("type") in ("function", "custom") and as_text(tool.get("name")):
                 schema = tool.get("parameters")
-                offered.append(Offered(tool["name"], schema if isinstance(schema, dict) else None))
+                offered.append(ToolDefinition(tool["name"], schema if isinstance(schema, dict) else None))
             else:
                 complete = False
         return offered, complete

@@ -6,7 +6,7 @@ import time
 from checkrein.wire.content import read_content
 from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import Json, as_name, as_object, as_objects, as_text, dumps_text
-from checkrein.wire.views import Action, Reading, Written
+from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
 # Calls that the client runs, and the field that holds their arguments. The provider runs every other kind itself.
 CALLS = {
@@ -19,12 +19,12 @@ CALLS = {
 }
 
 
-def action_of(item: Json) -> Action | None:
+def action_of(item: Json) -> RawToolCall | None:
     kind = as_text(item.get("type"))
     if kind not in CALLS:
         return None
     arguments = item.get(CALLS[kind], "")
-    return Action(
+    return RawToolCall(
         as_text(item.get("call_id") or item.get("id")),
         as_text(item.get("name")) or kind.removesuffix("_call"),
         arguments if isinstance(arguments, str) else dumps_text(arguments),
@@ -35,16 +35,16 @@ def _thoughts(item: Json) -> list[Json]:
     return as_objects(item.get("content")) or as_objects(item.get("summary"))
 
 
-def read(body: Json) -> Reading:
+def read(body: Json) -> ParsedResponse:
     output = as_objects(body.get("output"))
     texts = [read_content(item.get("content"))[0] for item in output if item.get("type") == "message"]
     # A hosted shell's call comes with its result, and leaves the client nothing to run.
     answered = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")).endswith("_call_output")}
     thoughts = [part for item in output if item.get("type") == "reasoning" for part in _thoughts(item)]
-    return Reading(
+    return ParsedResponse(
         id=as_name(body.get("id")),
         text="\n".join(texts),
-        actions=tuple(action for item in output if (action := action_of(item)) and action.id not in answered),
+        tool_calls=tuple(action for item in output if (action := action_of(item)) and action.id not in answered),
         other_output="".join(as_text(part.get("text")) for part in thoughts),
         cut=as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens",
         bill=openai_bill(as_object(body.get("usage"))),
@@ -53,7 +53,7 @@ def read(body: Json) -> Reading:
     )
 
 
-def write(written: Written) -> Json:
+def write(written: SyntheticResponse) -> Json:
     output: list[Json] = []
     if written.text:
         output.append(message_item(f"msg_{secrets.token_hex(12)}", written.text))

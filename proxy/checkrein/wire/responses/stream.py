@@ -6,11 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from checkrein.wire import sse
-from checkrein.wire.api import Part, StreamReader
+from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.content import read_content
 from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text
 from checkrein.wire.responses.reply import action_of, message_item, read
-from checkrein.wire.views import Action, Reading
+from checkrein.wire.views import ParsedResponse, RawToolCall
 
 _OPENING = ("response.created", "response.in_progress", "response.queued")
 _ENDING = ("response.completed", "response.incomplete")
@@ -29,7 +29,7 @@ def continuation(sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
     first = Reader()
     for event in sent:
         first.take(event)
-    known = first.reading().id
+    known = first.parsed().id
     standing, events = _close_messages(first, sent)
     taken = [item.get("id") for item in standing]
 
@@ -114,33 +114,33 @@ class Reader(StreamReader):
             self._deltas[text.output_index].append(text.delta)
         return True
 
-    def take(self, data: Json) -> Part:
+    def take(self, data: Json) -> EventKind:
         kind = data.get("type")
         index = as_count(data.get("output_index"))
         if kind == "response.output_text.delta":
             self._items.setdefault(index, {"type": "message"})
             self._deltas.setdefault(index, []).append(as_text(data.get("delta")))
-            return Part.TEXT
+            return EventKind.TEXT
         if response := as_object(data.get("response")):
             self._response = response
             if kind in _OPENING:
-                return Part.OPENING
+                return EventKind.OPENING
             self.usage_is_final = bool(response.get("usage"))
             self.finished = kind in _ENDING
         if kind in ("error", "response.failed") or data.get("error"):
-            return Part.ERROR
+            return EventKind.ERROR
         if self.finished:
-            return Part.LAST
+            return EventKind.LAST
         if item := as_object(data.get("item")):
             self._items[index] = item
         if index not in self._items:
-            return Part.FILLER
+            return EventKind.FILLER
         self._deltas.setdefault(index, []).append(as_text(data.get("delta")))
         if self._items[index].get("type") != "message":
-            return Part.ACTION
+            return EventKind.ACTION
         if item.get("status") == "incomplete":
-            return Part.CLOSING
-        return Part.OPENING if as_text(kind).endswith(".added") else Part.TEXT
+            return EventKind.CLOSING
+        return EventKind.OPENING if as_text(kind).endswith(".added") else EventKind.TEXT
 
     def messages(self) -> list[tuple[Json, str]]:
         return [
@@ -149,16 +149,16 @@ class Reader(StreamReader):
             if item.get("type") == "message"
         ]
 
-    def reading(self) -> Reading:
-        reading = read(self._response)
-        reading.running = reading.running and self._response.get("background") is True
+    def parsed(self) -> ParsedResponse:
+        parsed = read(self._response)
+        parsed.running = parsed.running and self._response.get("background") is True
         if not self._response.get("output"):
             # The stream broke off, or its server doesn't repeat the output at the end.
-            reading.text = "\n".join(text for _, text in self.messages())
+            parsed.text = "\n".join(text for _, text in self.messages())
             for index, item in self._items.items():
                 streamed = "".join(self._deltas.get(index, ()))
                 if action := action_of(item):
-                    reading.actions += (Action(action.id, action.name, action.arguments or streamed),)
+                    parsed.tool_calls += (RawToolCall(action.id, action.name, action.arguments or streamed),)
                 elif item.get("type") != "message":
-                    reading.other_output += streamed
-        return reading
+                    parsed.other_output += streamed
+        return parsed

@@ -1,0 +1,235 @@
+"""What an operator can read and do. The admin API and the command line both come here."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import to_builtins
+
+from checkrein.admin.reports import Report, budget_identity, budget_report, by_unit, event_report, session_report
+from checkrein.api.limits import Limit
+from checkrein.budget.ledger import ScopedLimit, open_account, reap, save_account
+from checkrein.config.load import Configuration
+from checkrein.errors import ProxyError, bad_request
+from checkrein.sessions.ids import Caller
+from checkrein.store.base import FORMAT, Store, Transaction, decode
+from checkrein.store.events import AnyEvent, CallEvent, ResumeEvent, StopEvent
+from checkrein.store.journal import save_session
+from checkrein.store.money import to_picos
+from checkrein.store.records import Account, Amount, Lease, Session, Stopped
+from checkrein.telemetry.logs import log
+
+MOST_PER_PAGE = 1_000
+
+_MOST_SCANNED = 5_000
+# A live proxy renews its leases every two seconds.
+_RENEWAL_SECONDS = 2.5
+_OPERATOR_STOP = Stopped("stopped_by_operator", "an operator stopped this session", "operator")
+
+
+@dataclass(frozen=True)
+class Filters:
+    since: float | None = None
+    state: str | None = None
+    key: str | None = None
+    policy: str | None = None
+
+    def fit(self, session: Session) -> bool:
+        return (
+            (self.since is None or session.updated >= self.since)
+            and self.state in (None, "stopped" if session.stop else "active")
+            and self.key in (None, session.key)
+            and self.policy in (None, *session.stopped_by, *session.edited_by)
+        )
+
+
+@dataclass(frozen=True)
+class Grant:
+    tokens: int = 0
+    usd: float = 0
+    calls: int = 0
+    duration: float = 0
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(self.tokens, to_picos(self.usd), self.calls, round(self.duration))
+
+
+def shared_limits(configuration: Configuration) -> list[ScopedLimit]:
+    """Every shared limit that the configuration sets, for every subject that it applies to."""
+    callers = [Caller(key.name, key.team) for key in configuration.settings.keys] or [Caller()]
+    return list(
+        dict.fromkeys(
+            policy.claim(limit, caller)
+            for policy in configuration.policies
+            for limit in policy.limits
+            for caller in callers
+            if limit.scope != "session" and policy.applies(None, caller)
+        )
+    )
+
+
+class Operations:
+    def __init__(self, store: Store, claims: Sequence[ScopedLimit] | None = None) -> None:
+        """Without `claims`, shared limits are taken from what the store last saw."""
+        self._store = store
+        self._claims = claims
+        self.has_shared = claims is None or bool(claims)
+
+    async def sessions(self, filters: Filters, cursor: str | None = None, limit: int = 100) -> Report:
+        below = None
+        if cursor:
+            rank, _, key = cursor.partition("_")
+            try:
+                below = float(rank), bytes.fromhex(key).decode()
+            except ValueError:
+                raise bad_request("`cursor` must be the `next` of an earlier page.") from None
+        found: list[Report] = []
+        size = limit + 1 if filters == Filters() else 500
+        for _ in range(_MOST_SCANNED // 500):
+            page = await self._store.ranked(Session, below, size)
+            for rank_, key, session in page:
+                if filters.fit(session):
+                    if len(found) == limit:
+                        break
+                    found.append(session_report(session))
+                below = rank_, key
+            else:
+                if len(page) < size:
+                    return {"sessions": found, "next": None}
+                continue
+            break
+        return {"sessions": found, "next": below and f"{below[0]!r}_{below[1].encode().hex()}"}
+
+    @staticmethod
+    def _find(transaction: Transaction, name: str) -> Session:
+        session = transaction.get(Session, name)
+        if session is None:
+            hint = "" if ":" in name else " With `keys`, an id begins with its caller's name and a colon."
+            raise ProxyError(404, "session_not_found", f'There is no session "{name}".{hint}')
+        return session
+
+    async def session(self, name: str) -> Report:
+        return session_report(await self._store.transact(lambda transaction: self._find(transaction, name)))
+
+    async def _events(self, name: str, after: int, limit: int) -> list[AnyEvent]:
+        return [decode(AnyEvent, raw) for raw in await self._store.events(name, after, limit)]  # type: ignore[arg-type]
+
+    async def events(self, name: str, cursor: str | None = None, limit: int = MOST_PER_PAGE) -> Report:
+        if cursor and not (cursor.isdecimal() and len(cursor) < 12):
+            raise bad_request("`cursor` must be the `next` of an earlier page, or the number of an event.")
+        await self.session(name)
+        events = await self._events(name, int(cursor or 0), limit + 1)
+        kept = [
+            item for event in events if isinstance(event, CallEvent) and event.request for item in event.request.items
+        ]
+        contents = await self._store.contents(name, list(set(kept))) if kept else {}
+        reports = [event_report(event, contents) for event in events[:limit]]
+        return {"events": reports, "next": str(events[limit - 1].number) if len(events) > limit else None}
+
+    async def export(self, name: str) -> Report:
+        """The whole of a session, as it is stored, in the form that `replay` reads."""
+        session = await self.session(name)
+        events: list[AnyEvent] = []
+        while page := await self._events(name, len(events), MOST_PER_PAGE):
+            events += page
+        requests = [event.request for event in events if isinstance(event, CallEvent) and event.request]
+        names = {name for request in requests for name in (request.fields, request.tools, *request.items)}
+        contents = await self._store.contents(name, sorted(names))
+        return {
+            "format": FORMAT,
+            **session,
+            "events": to_builtins(events),
+            "contents": {name: raw.decode() for name, raw in contents.items()},
+        }
+
+    async def stop(self, name: str) -> Report:
+        def work(transaction: Transaction) -> Session:
+            session, stop = self._find(transaction, name), _OPERATOR_STOP
+            if session.operator_stop is None:
+                session.operator_stop = stop
+                save_session(transaction, session, [StopEvent(stop.policy, stop.reason, stop.detail)])
+            return session
+
+        session = await self._store.transact(work, durable=True)
+        log(logging.INFO, "operator_stop", session=name)
+        return session_report(session)
+
+    async def resume(self, name: str, grant: Grant) -> Report:
+        def work(transaction: Transaction) -> Session:
+            session = self._find(transaction, name)
+            session.operator_stop = session.budget_stop = session.thread_stop = None
+            session.resumes += 1
+            session.granted.add(grant.amount)
+            granted = {unit: amount for unit, amount in by_unit(grant.amount).items() if amount}
+            save_session(transaction, session, [ResumeEvent(granted)])
+            return session
+
+        session = await self._store.transact(work, durable=True)
+        log(logging.INFO, "operator_resume", session=name)
+        return session_report(session)
+
+    async def charge_lost_calls(self) -> None:
+        """What a running proxy does by itself, for a store whose proxies are all gone."""
+        for wait in (_RENEWAL_SECONDS, 0):
+            overdue = await self._store.ranked(Lease, (self._store.clock(), ""), _MOST_SCANNED)
+            if not overdue:
+                return
+            calls = [call for _, call, _ in overdue]
+            await self._store.transact(functools.partial(reap, calls=calls, grace=_RENEWAL_SECONDS), durable=True)
+            await asyncio.sleep(wait and wait + 0.1)
+
+    async def _shared(self) -> Sequence[ScopedLimit]:
+        if self._claims is not None:
+            return self._claims
+        claims, below = [], None
+        while page := await self._store.ranked(Account, below, MOST_PER_PAGE):
+            below = page[-1][:2]
+            for _, _, account in page:
+                claims += [
+                    ScopedLimit(Limit(unit, amount, account.scope, account.window), policy, account.subject)  # type: ignore[arg-type]
+                    for policy, limits in account.limits.items()
+                    for unit, amount in limits.items()
+                ]
+        # The newest window comes first, and has the limits that are in force.
+        newest = {(c.policy, c.subject, c.limit.scope, c.limit.window, c.limit.unit): c for c in reversed(claims)}
+        return list(newest.values())
+
+    async def budgets(self) -> Report:
+        claims = await self._shared()
+        return {
+            "budgets": await self._store.transact(lambda transaction: [budget_report(transaction, c) for c in claims])
+        }
+
+    async def grant(self, chosen: dict[str, str], grant: Grant) -> Report:
+        """`chosen` narrows the shared budgets to one, by `policy`, `scope`, `subject` and `window`."""
+        shared = await self._shared()
+        claims = [
+            claim
+            for claim in shared
+            if grant.amount.of(claim.limit.unit) and chosen.items() <= budget_identity(claim).items()
+        ]
+        accounts = {(claim.limit.scope, claim.subject, claim.limit.window) for claim in claims}
+        if not accounts:
+            known = sorted({f"{claim.subject} ({claim.limit.unit})" for claim in shared})
+            listed = ", ".join(known[:20]) + (", …" if len(known) > 20 else "") or "none"
+            raise ProxyError(
+                404, "budget_not_found", f"No shared budget has that subject and unit. There are: {listed}."
+            )
+        if len(accounts) > 1:
+            choices = "; ".join(sorted(" ".join(filter(None, account)) for account in accounts))
+            raise bad_request(
+                f"That fits several budgets ({choices}). Name the subject, scope or window.", "ambiguous_budget"
+            )
+
+        def work(transaction: Transaction) -> list[Report]:
+            key, account = open_account(transaction, *next(iter(accounts)))
+            account.granted.add(grant.amount)
+            save_account(transaction, key, account)
+            return [budget_report(transaction, claim) for claim in claims]
+
+        budgets = await self._store.transact(work, durable=True)
+        log(logging.INFO, "operator_grant", **budget_identity(claims[0]), **vars(grant))
+        return {"budgets": budgets}

@@ -1,0 +1,93 @@
+"""Sessions, events and shared budgets as the admin API and the commands give them: in JSON's values."""
+
+from typing import Any
+
+from msgspec import to_builtins
+
+from checkrein.api.windows import format_time
+from checkrein.budget.ledger import BudgetSnapshot, ScopedLimit
+from checkrein.store.base import Transaction
+from checkrein.store.events import AnyEvent, CallEvent, UsageEvent
+from checkrein.store.money import to_usd
+from checkrein.store.records import Amount, Charge, Session
+
+Report = dict[str, Any]
+
+_SHOWN_CONTENT = 20_000
+
+
+def by_unit(amount: Amount) -> dict[str, float]:
+    return {"tokens": amount.tokens, "usd": to_usd(amount.picos), "calls": amount.calls, "duration": amount.seconds}
+
+
+def _charge(charge: Charge) -> Report:
+    return {
+        "calls": charge.calls,
+        "tokens": {
+            "input": charge.all_input,
+            "output": charge.output,
+            "total": charge.tokens,
+            "cache_read": charge.cache_read,
+            "cache_write": charge.cache_write,
+        },
+        "usd": to_usd(charge.picos),
+    }
+
+
+def session_report(session: Session) -> Report:
+    stop, granted = session.stop, by_unit(session.granted)
+    return {
+        "id": session.id,
+        "state": "stopped" if stop else "active",
+        "stop_reason": stop and stop.reason,
+        **_charge(session.spent),
+        "estimated_calls": session.spent.estimated,
+        "unpriced_calls": session.spent.unpriced,
+        "stop": stop and {"policy": stop.policy, "reason": stop.reason, "detail": stop.detail, "figures": stop.figures},
+        "limits": {unit: amount + granted[unit] for unit, amount in session.limits.items()},
+        "reserved": {unit: amount for unit, amount in by_unit(session.held).items() if unit != "duration"},
+        "model": session.model,
+        "key": session.key,
+        "team": session.team,
+        "threads": session.threads,
+        "events": session.events,
+        "created": format_time(session.created),
+        "updated": format_time(session.updated),
+    }
+
+
+def event_report(event: AnyEvent, contents: dict[str, bytes]) -> Report:
+    report: Report = {"type": event.__struct_config__.tag}
+    report |= {
+        name: to_builtins(getattr(event, name)) for name in ("number", "time", "thread", *event.__struct_fields__)
+    }
+    report["time"] = format_time(event.time)
+    if isinstance(event, UsageEvent):
+        del report["charge"]
+        report |= _charge(event.charge)
+        report |= {"estimated": event.charge.estimated > 0, "unpriced": event.charge.unpriced > 0}
+    elif isinstance(event, CallEvent):
+        del report["request"]
+        if event.request:
+            kept = (contents.get(name, b"") for name in event.request.items)
+            report["new_messages"] = [raw[:_SHOWN_CONTENT].decode(errors="ignore") for raw in kept]
+    return report
+
+
+def budget_identity(claim: ScopedLimit) -> Report:
+    return {"policy": claim.policy, "scope": claim.limit.scope, "subject": claim.subject, "window": claim.limit.window}
+
+
+def budget_report(transaction: Transaction, claim: ScopedLimit) -> Report:
+    limit, books = claim.limit, BudgetSnapshot(transaction, Session("", 0, 0, 0), [claim])
+    (account,) = books.accounts.values()
+    balance = books.standings[0].balance
+    return {
+        **budget_identity(claim),
+        "unit": limit.unit,
+        "used": balance.used,
+        "limit": balance.limit,
+        "granted": by_unit(account.granted)[limit.unit],
+        "reserved": by_unit(account.held)[limit.unit],
+        "resets": account.ends and format_time(account.ends),
+    }

@@ -1,0 +1,1 @@
+"""The types that policies use. `checkrein` exports them."""

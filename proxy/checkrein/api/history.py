@@ -1,0 +1,143 @@
+"""The read-only view of a conversation that policies see, the same on every API."""
+
+import json
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from checkrein.api.outcomes import outcome_digest
+from checkrein.tokens.count import count_tokens
+
+Kind = Literal["system", "task", "user", "assistant", "tool_result", "machine"]
+"""Who a message is from, whatever role it has on the wire.
+
+`task` is the first thing that a person asked, and `user` is anything that a person said later. `tool_result` includes
+results that a framework sends as user messages. `machine` is any other text that a framework wrote in the user's role.
+"""
+
+
+class Tool(Struct, frozen=True):
+    """A tool that the request offers to the model."""
+
+    name: str
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of its arguments, or None where the request gives none."""
+    finishes: bool = False
+    """Whether calling it ends the agent's run, as `final_answer` does."""
+
+
+class ToolCall(Struct, frozen=True):
+    """One action of the model: a tool call, or the command in the text of an agent that has no tool calls."""
+
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them: JSON, which may be invalid, or the command of a text action."""
+    digest: str = ""
+    """Equal for calls of one tool with the same arguments, whatever their ids, spacing and key order."""
+    reads_file: bool = False
+    waits: bool = False
+    """Whether it does nothing but wait or poll."""
+    finishes: bool = False
+    """Whether it gives the agent's final answer."""
+    runs_program: bool = False
+    """Whether its result is known to be a program's output. If neither this nor `reads_file` is set, nobody knows."""
+    searches: bool = False
+    """Whether it looks for something, so that finding nothing is an answer and not a failure."""
+
+    @property
+    def input(self) -> Any:
+        """The parsed arguments, or None if they are not JSON."""
+        try:
+            return json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return None
+
+
+class Message(Struct, frozen=True):
+    """One thing that was said. A wire message that holds several, such as two tool results, is several of these."""
+
+    index: int
+    kind: Kind
+    text: str
+    """What the model will read: the text after the edits so far, without notes."""
+    original: str
+    """What the agent sent."""
+    digest: str
+    """A hash of the original that survives the ways in which clients re-render a message."""
+    turn: int = 0
+    """The number of the model's turn that this belongs to or follows; 0 before the first."""
+    first: bool = False
+    """Whether no message of this kind comes before it."""
+    calls: tuple[ToolCall, ...] = ()
+    """In an assistant message, its actions."""
+    call: ToolCall | None = None
+    """In a tool result, the action that it answers."""
+    failed: bool = False
+    replaced: bool = False
+    """Whether a pinned `Replace` stands in for it."""
+    removed: bool = False
+    """Whether a pinned `Remove` keeps it from the model."""
+
+    @property
+    def tokens(self) -> int:
+        """The size of its text and its calls, as the model will get them."""
+        if self.removed:
+            return 0
+        return count_tokens(self.text) + sum(count_tokens(call.arguments) for call in self.calls if call.id)
+
+
+class Step(Struct, frozen=True):
+    """An action with its result."""
+
+    call: ToolCall
+    result: Message | None
+    """None if the result is missing, or lives at the provider (`previous_response_id`)."""
+    failed: bool
+    turn: int
+    """Parallel calls share their turn."""
+    person_spoke: bool = False
+    """Whether a person said something between the step before and this one."""
+    known_outcome: str = ""
+    """The `outcome` of a step whose result lives at the provider."""
+
+    @property
+    def tool(self) -> str:
+        return self.call.name
+
+    @property
+    def outcome(self) -> str:
+        """Equal for results that differ only in timings, memory addresses and call ids."""
+        return self.known_outcome if self.result is None else outcome_digest(self.result.original, self.call.id)
+
+
+class History(Struct, frozen=True):
+    """One thread's conversation, as the current request tells it."""
+
+    messages: tuple[Message, ...]
+    steps: tuple[Step, ...]
+    """In the order of their calls."""
+    attended: int = 0
+    """How many of the steps came before a person last spoke, or an operator last resumed the session."""
+
+    @property
+    def unattended(self) -> tuple[Step, ...]:
+        """The steps that no person has had a say in. Guards count these, so that a new word starts them afresh."""
+        return self.steps[self.attended :]
+
+    @property
+    def task(self) -> Message | None:
+        return next((message for message in self.messages if message.kind == "task"), None)
+
+    @property
+    def tokens(self) -> int:
+        return sum(message.tokens for message in self.messages)
+
+
+class Reply(Struct, frozen=True):
+    """What the model answered."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    cut: bool = False
+    """Whether the output limit ended it."""

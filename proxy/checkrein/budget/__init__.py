@@ -1,0 +1,1 @@
+"""Limits and what counts against them: prices, estimates, reservations and the ledger."""

@@ -1,0 +1,1 @@
+"""What each model costs at each provider."""

@@ -1,0 +1,243 @@
+"""Keeps reservations alive and sees each one settled, whatever happens to its request or to the store."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from msgspec import Struct
+
+from checkrein.budget import ledger
+from checkrein.errors import StoreError
+from checkrein.sessions.ids import Caller
+from checkrein.store.base import Store, T, Transaction
+from checkrein.store.events import UsageEvent
+from checkrein.store.records import Charge, Lease, Probe
+from checkrein.telemetry.logs import log
+from checkrein.telemetry.metrics import Metrics
+
+SETTLE_TIMEOUT = 10.0
+"""How long a reply waits for a store that is down, before its client gets a 503. The charge is retried regardless."""
+
+_REMEMBERED_SESSIONS = 200
+_POLL = 0.1
+_REAPED_AT_ONCE = 200
+
+
+class _Settlement(Struct):
+    event: UsageEvent
+    caller: Caller
+    also: ledger.Also | None
+    was_reserved: bool
+    uncertain: bool = False
+    """Whether a try that seemed to fail may have gone through."""
+    fault: Exception | None = None
+    """What `also` raised."""
+
+    def work(self, transaction: Transaction) -> Charge | None:
+        return ledger.settle(transaction, self.event, self.also)
+
+
+class Reservations:
+    def __init__(self, store: Store, metrics: Metrics, lease: float) -> None:
+        self.store = store
+        self.lease = lease
+        self.sessions: dict[str, None] = {}
+        """Those that this process served last, for its closing totals."""
+        self._metrics = metrics
+        self._live: set[str] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._poll: asyncio.TimerHandle | None = None
+        self._upkeep: list[asyncio.Task[None]] = []
+        self._store_is_down = False
+        self.transact = store.transact
+        store.on_failure = self._note_failure
+
+    def _note_failure(self, error: StoreError) -> None:
+        """Counts the store's failures, and logs when they begin. `check` logs when they end."""
+        if error.counted:
+            return
+        error.counted = True
+        self._metrics.store_error()
+        if not self._store_is_down:
+            log(logging.ERROR, "store_unavailable", cause=error.message)
+        self._store_is_down = True
+
+    async def guarded(self, operation: Awaitable[T]) -> T:
+        """For what uses the store outside a transaction."""
+        try:
+            return await operation
+        except StoreError as error:
+            self._note_failure(error)
+            raise
+
+    async def check(self) -> None:
+        """Raises `StoreError` unless the store works. One that failed must take a write: a full one can be read."""
+        if not self._store_is_down:
+            await self.transact(lambda transaction: transaction.get(Probe, ""))
+            return
+        await self.transact(lambda transaction: transaction.put("", Probe(), transaction.now + 60))
+        if self._store_is_down:
+            self._store_is_down = False
+            log(logging.INFO, "store_available")
+
+    def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Work that must outlive its request, and that shutdown waits for."""
+        task = asyncio.get_running_loop().create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def saw(self, session: str) -> None:
+        self.sessions.pop(session, None)
+        self.sessions[session] = None
+        if len(self.sessions) > _REMEMBERED_SESSIONS:
+            del self.sessions[next(iter(self.sessions))]
+
+    def hold(self, call: str) -> None:
+        self._live.add(call)
+
+    def let_go(self, call: str) -> None:
+        self._live.discard(call)
+
+    async def settle(self, event: UsageEvent, caller: Caller, also: ledger.Also | None = None) -> None:
+        """Charges a call exactly once, with `also` in the same transaction.
+
+        If this is cancelled, or gives up on the store, the charge goes on in the background until the store has it.
+        """
+        settlement = _Settlement(event, caller, also, event.call in self._live)
+        trying, began = self.transact(settlement.work, durable=True), time.monotonic()
+        timer = asyncio.get_running_loop().call_later(SETTLE_TIMEOUT, _give_up, trying)
+        try:
+            if await self._has_settled(settlement, trying):
+                return
+        except asyncio.CancelledError:
+            settlement.uncertain = True
+            self.in_background(self._persist(settlement))
+            raise
+        finally:
+            timer.cancel()
+        await self.settled(self.in_background(self._persist(settlement)), since=began)
+
+    @staticmethod
+    async def settled(settling: asyncio.Task[None], *, since: float) -> None:
+        """Waits for as long as a reply may. The task goes on regardless."""
+        await asyncio.wait([settling], timeout=max(since + SETTLE_TIMEOUT - time.monotonic(), 0))
+        if not settling.done():
+            raise StoreError("The store is unavailable, so the reply can't be put on the books.")
+        settling.result()
+
+    def settle_later(self, event: UsageEvent, caller: Caller, also: ledger.Also | None) -> asyncio.Task[None]:
+        return self.in_background(self._persist(_Settlement(event, caller, also, event.call in self._live)))
+
+    async def _persist(self, settlement: _Settlement) -> None:
+        failures = 0
+        try:
+            while not await self._has_settled(settlement, self.transact(settlement.work, durable=True)):
+                failures += 1
+                await asyncio.sleep(min(0.1 * failures, 1))
+        except asyncio.CancelledError:
+            self.let_go(settlement.event.call)
+            _log_unsettled(settlement.event, "The proxy shut down while the store was unavailable.")
+            raise
+
+    async def _has_settled(self, settlement: _Settlement, trying: Awaitable[Charge | None]) -> bool:
+        event = settlement.event
+        try:
+            charge = await trying
+        except StoreError as error:
+            settlement.uncertain |= error.uncertain
+            return False
+        except Exception as error:
+            if not settlement.also:
+                self.let_go(event.call)
+                raise
+            # The provider bills the call all the same, so it is charged without `also`.
+            settlement.also, settlement.fault = None, error
+            return False
+        self.let_go(event.call)
+        charge = charge or (event.charge if settlement.uncertain else None)
+        if charge and (charge.calls or charge.tokens):
+            self._metrics.charge(event.model, settlement.caller, charge)
+        elif charge is None and settlement.was_reserved and event.charge.calls:
+            _log_unsettled(event, "The store has forgotten its reservation.")
+        if self._waiters:
+            self._wake()
+        if settlement.fault:
+            raise settlement.fault
+        return True
+
+    async def wait_for_room(self) -> None:
+        """Returns when a call settles here, or soon, since one may have settled in another process."""
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        self._waiters.append(waiter)
+        self._poll = self._poll or loop.call_later(_POLL, self._wake)
+        await waiter
+
+    def _wake(self) -> None:
+        if self._poll:
+            self._poll.cancel()
+        waiters, self._waiters, self._poll = self._waiters, [], None
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def start(self) -> None:
+        for caution in self.store.warnings:
+            log(logging.WARNING, "store_may_forget", advice=caution)
+        # Apart, so that a long sweep can't let a live call's lease run out.
+        chores = (self.renew, self.reap, lambda: self.guarded(self.store.sweep()))
+        self._upkeep = [asyncio.get_running_loop().create_task(self._keep_up(chore)) for chore in chores]
+
+    async def _keep_up(self, chore: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                await chore()
+            except StoreError:
+                pass  # It has been counted and logged, and the next round tries again.
+            except Exception as error:
+                log(logging.ERROR, "upkeep_failed", error=error)
+            await asyncio.sleep(min(self.lease / 4, 2))
+
+    async def renew(self) -> None:
+        """Renews this process's leases, and notices when the store is back."""
+        if live := list(self._live):
+            await self.transact(lambda transaction: ledger.renew(transaction, live, self.lease))
+        if self._store_is_down:
+            await self.check()
+
+    async def reap(self) -> None:
+        """Charges the leases of processes that have died."""
+        below = (self.store.clock(), "")
+        while overdue := await self.guarded(self.store.ranked(Lease, below, _REAPED_AT_ONCE)):
+            below, calls = overdue[-1][:2], [call for _, call, _ in overdue if call not in self._live]
+            reaping = functools.partial(ledger.reap, calls=calls, grace=self.lease / 2)
+            for lease in await self.transact(reaping, durable=True):
+                log(logging.WARNING, "call_lost", session=lease.session, estimated_input=lease.if_lost.all_input)
+                self._metrics.charge(lease.model, Caller(lease.key, lease.team), lease.if_lost)
+            self._wake()
+
+    async def close(self) -> None:
+        deadline = time.monotonic() + SETTLE_TIMEOUT
+        # A task may start another.
+        while self._tasks and time.monotonic() < deadline:
+            await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
+        for task in [*self._tasks, *self._upkeep]:
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+
+
+def _give_up(trying: asyncio.Future[Any]) -> None:
+    if not trying.done():
+        trying.set_exception(StoreError("The store does not answer.", uncertain=True))
+
+
+def _log_unsettled(event: UsageEvent, cause: str) -> None:
+    amount = event.charge.amount
+    log(logging.ERROR, "call_not_settled", call=event.call, tokens=amount.tokens, picodollars=amount.picos, cause=cause)

@@ -1,0 +1,1 @@
+"""From the messages on the wire to the `History` that policies see."""

@@ -1,0 +1,226 @@
+"""Builds a request's messages and steps."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from checkrein.api.history import Kind, Message, Step, Tool, ToolCall
+from checkrein.conversation.clients.table import ClientTable
+from checkrein.conversation.segments import Segment
+from checkrein.conversation.tool_calls import find_action, tool_call
+from checkrein.digests import digest
+from checkrein.tokens.count import count_tokens
+from checkrein.wire.media import Media
+from checkrein.wire.views import RawToolCall
+
+PER_MESSAGE = 4
+
+_PER_CALL = 8
+_MODULUS = 2**89 - 1
+_FACTOR = 0x1F3D5B79A4C6E8021357
+_UNKNOWN_ACTION = ToolCall("", "", "")
+
+Address = tuple[str, int]
+"""Finds a message however the history around it changes: its digest, and how many with that digest come before it."""
+Rewrites = tuple[int, int, list[Any]]
+"""What the `rewrite` stage last made of a conversation: under which policies, of how many messages, and the changes."""
+
+
+def framed_tokens(segment: Segment, text: str) -> int:
+    """The size of a message that has this text."""
+    tokens = PER_MESSAGE + count_tokens(text) + segment.opaque_tokens
+    for action in segment.source.tool_calls:
+        tokens += _PER_CALL + count_tokens(action.arguments)
+    return tokens
+
+
+class RemoteHistory(Struct, frozen=True):
+    """The part of a conversation that lives at the provider, as far as guards need it."""
+
+    steps: tuple[Step, ...] = ()
+    attended: int = 0
+    turn: int = 0
+    calls: tuple[ToolCall, ...] = ()
+    """Those of the last reply, which the next request answers."""
+    has_system: bool = False
+    """Whether a system message is among its items. A top-level prompt is not kept by the provider."""
+
+
+class ToolSet(Struct, frozen=True):
+    tools: tuple[Tool, ...]
+    names: frozenset[str]
+    complete: bool
+    tokens: int
+
+
+class Conversation:
+    """`segments` and `items` run parallel to `messages`: what each was read from, and the wire message it is in."""
+
+    def __init__(self, table: ClientTable, toolset: ToolSet, earlier: RemoteHistory | None, seed: str = "") -> None:
+        self.table = table
+        self.toolset = toolset
+        self.earlier = earlier
+        self.partial = earlier is not None
+        self.messages: list[Message] = []
+        self.segments: list[Segment] = []
+        self.items: list[int] = []
+        self.steps: list[Step] = list(earlier.steps) if earlier else []
+        self.attended = earlier.attended if earlier else 0
+        self.turn = earlier.turn if earlier else 0
+        self._kinds: set[Kind] = {"task", "assistant"} if earlier else set()
+        self._open: dict[str, deque[int]] = {}
+        self._spoke = earlier is not None and 0 < earlier.attended == len(earlier.steps)
+        self._before: Segment | None = None
+        self.chain = [int(digest(seed), 16) if seed else 1]
+        """A hash of each beginning of the history, by its number of messages."""
+        self.system_field = b""
+        self.has_system_text = earlier is not None and earlier.has_system
+        self.media: tuple[tuple[int, Media], ...] = ()
+        """Each file, with the index of its message."""
+        self._has_opaque = False
+        self._counted = (0, 0)
+        self._addresses: list[Address] = []
+        self._places: dict[Address, int] = {}
+        self.rewritten: Rewrites = (0, 0, [])
+        if earlier:
+            self._open_steps(earlier.calls)
+
+    def branch(self, toolset: ToolSet) -> "Conversation":
+        """A copy to add to, for a request that extends this one."""
+        other = Conversation.__new__(Conversation)
+        vars(other).update(vars(self))
+        other.toolset, other._kinds = toolset, set(self._kinds)
+        other.messages, other.segments, other.items = self.messages[:], self.segments[:], self.items[:]
+        other.steps, other.chain = self.steps[:], self.chain[:]
+        other._addresses, other._places = [], {}
+        other._open = {call: deque(waiting) for call, waiting in self._open.items()}
+        return other
+
+    def tokens(self) -> int:
+        """tiktoken's count of the messages as the agent sent them."""
+        counted, tokens = self._counted
+        for segment in self.segments[counted:]:
+            tokens += framed_tokens(segment, segment.text)
+        self._counted = len(self.segments), tokens
+        return tokens
+
+    def places(self) -> Mapping[Address, int]:
+        """The index of the message at each address. It is worked out only for a thread that has pins."""
+        if not self._addresses:
+            counts: dict[str, int] = {}
+            for message in self.messages:
+                counts[message.digest] = occurrence = counts.get(message.digest, -1) + 1
+                self._addresses.append((message.digest, occurrence))
+            self._places = {address: index for index, address in enumerate(self._addresses)}
+        return self._places
+
+    def address(self, index: int) -> Address:
+        self.places()
+        return self._addresses[index]
+
+    def add(self, item: int, segment: Segment) -> None:
+        voice, call, failed = segment.voice, None, False
+        places: Sequence[int] = ()
+        kinds = self._kinds
+        kind: Kind
+        if voice == "result" and segment.source.role == "user" and "task" not in kinds and "assistant" not in kinds:
+            voice = "person"  # Nothing has run yet, so this is a task that happens to begin like a result.
+        if voice == "assistant":
+            kind = "assistant"
+            if self._before is None or self._before.voice != "assistant":
+                self.turn += 1
+                self._open = {}
+            self._open_steps(segment.calls)
+        elif voice == "result":
+            kind = "tool_result"
+            places = self._answered(segment)
+            call = self.steps[places[0]].call
+            failed = segment.looks_failed and not call.reads_file if segment.flagged is None else segment.flagged
+        elif voice == "person":
+            kind = "user" if "task" in kinds else "task"
+            self._spoke, self.attended = True, len(self.steps)
+        else:
+            kind = voice
+        text = segment.text
+        message = Message(
+            len(self.messages),
+            kind,
+            text,
+            text,
+            segment.digest,
+            self.turn,
+            kind not in kinds,
+            segment.calls,
+            call,
+            failed,
+        )
+        for place in places:
+            step = self.steps[place]
+            self.steps[place] = Step(step.call, message, failed, step.turn, step.person_spoke)
+        kinds.add(kind)
+        self.messages.append(message)
+        self.segments.append(segment)
+        self.items.append(item)
+        self.chain.append((self.chain[-1] * _FACTOR + int(segment.digest, 16)) % _MODULUS)
+        if segment.media:
+            self.media += tuple((message.index, file) for file in segment.media)
+        self._has_opaque |= segment.opaque_tokens > 0
+        if voice != "system":
+            self._before = segment
+        elif text:
+            self.has_system_text = True
+
+    def _open_steps(self, calls: Sequence[ToolCall]) -> None:
+        for call in calls:
+            self._open.setdefault(call.id, deque()).append(len(self.steps))
+            self.steps.append(Step(call, None, False, self.turn, self._spoke))
+            self._spoke = False
+
+    def _answered(self, result: Segment) -> Sequence[int]:
+        """The steps that this is the result of. It opens one if no call is waiting."""
+        if result.source.role == "tool":
+            waiting = self._open.get(result.answers) or (
+                None if result.answers else next(iter(self._open.values()), None)
+            )
+            if waiting:
+                return (waiting.popleft(),)
+        elif places := [place for waiting in self._open.values() for place in waiting]:
+            self._open = {}
+            return places
+        elif result.answers and self.steps and self.steps[-1].call.id == result.answers:
+            return (len(self.steps) - 1,)  # A step that printed something, and then failed.
+        before = self._before
+        if before is not None and before.voice == "assistant" and not before.calls:
+            if before.text_action is None:
+                before.text_action = text_action(before.text, self.table)
+            call = before.text_action
+        else:
+            # Its call has vanished from the history, as smolagents' failed ones do.
+            call = replace(_UNKNOWN_ACTION, id=result.answers)
+            self.turn += result.source.role == "user"
+        self.steps.append(Step(call, None, False, self.turn, self._spoke))
+        self._spoke = False
+        return (len(self.steps) - 1,)
+
+    @property
+    def is_partly_hidden(self) -> bool:
+        """Whether the provider reads something that can't be counted here: images, its own tools, earlier turns."""
+        return self.partial or not self.toolset.complete or self._has_opaque or bool(self.media)
+
+    @property
+    def follows_summary(self) -> bool:
+        """Whether a client has put a summary in place of the history that this carries on."""
+        written = (message.original.lstrip() for message in self.messages if message.kind == "machine")
+        return any(pattern.match(text) for text in written for pattern in self.table.summaries)
+
+    def first_text(self, kind: Kind) -> str:
+        return next((message.original for message in self.messages[:8] if message.kind == kind), "")
+
+
+def text_action(text: str, table: ClientTable) -> ToolCall:
+    found = find_action(text, table)
+    call = tool_call(found[1] if found else RawToolCall("", "", text.strip()), table)
+    return replace(call, finishes=any(final.search(call.arguments) for final in table.final_commands))

@@ -1,0 +1,81 @@
+"""Whether a result is a failure."""
+
+import re
+
+from checkrein.conversation.clients.table import ClientTable
+
+_EDGE = 600
+_LAST_LINES = 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_OPENING = re.compile(r"(?:(?i:observation):\s*(?:```\s*)?)?(?:Error: |ERROR: |Error calling tool)")
+_LOG_LINE = re.compile(r"^(?:INFO|DEBUG)\b", re.MULTILINE)
+_REFUSAL = re.compile(
+    r"""
+    (?:(?i:observation):\s*(?:```\s*)?)?
+    (?:Error|ERROR|(?:/[\w/]+/)?(?:(?:ba|z|da)?sh|python[\d.]*|cat|ls|cd|cp|mv|rm|sed|head|tail|grep)):\ .*
+    (?i:not\ found|no\ such\ file|does\ not\ exist|permission\ denied|is\ a\ directory).*
+    \s*(?:```\s*)?
+    """,
+    re.VERBOSE,
+)
+_CLOSING_LINES = ("", "```", "</output>", "</output_tail>", "}", "]", "bash-$")
+_CLOSING_STARTS = ("exit status ", "(Open file: ", "(Current directory: ")
+_PYTHON_EXCEPTION = re.compile(r"[ |]*[A-Za-z_][\w.<>]*(?::|$)")
+_LAST_LINE = re.compile(
+    r"""
+      \s+at\ \S.*(?::\d+\)?|<anonymous>\)|Native\ Method\)|Unknown\ Source\))(?:\ \{|\ ~?\[.*\])?$  # Node, Java
+    | \s+\.\.\.\ \d+\ (?:more|common\ frames\ omitted)$
+    | Node\.js\ v\d
+    | \s+\S+\.go:\d+(?:\ \+0x[0-9a-f]+)?$
+    | note:\ .*RUST_BACKTRACE
+    | (?:=+\ )?\d+\ (?:failed|errors?)\b.*\ in\ [\d.]+s\b                                      # pytest
+    | FAILED\ \((?:failures|errors)=\d                                                         # unittest
+    | \s*\+-{20,}$                                                                             # an exception group
+    """,
+    re.VERBOSE,
+)
+
+
+def flagged_failure(text: str, table: ClientTable) -> bool | None:
+    """What the client's own wording, an exit status or a shell's refusal says, if one is there."""
+    if any(pattern.match(text) for pattern in table.failures):
+        return True
+    edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
+    for pattern in table.exit_statuses:
+        if status := pattern.search(edges):
+            return status[1].strip("-0") != ""
+    # Nothing but a refusal, so it is a failure even where the step reads a file.
+    return True if len(text) <= _EDGE and _REFUSAL.fullmatch(text) else None
+
+
+def looks_failed(text: str) -> bool:
+    """Whether an unflagged result opens with an error, or ends in a stack trace or in failed tests."""
+    if _OPENING.match(text) and not _LOG_LINE.search(text, 0, _EDGE):
+        return True
+    # By lines, since an exception's message can be longer than any tail.
+    is_python = "Traceback" in text or '  File "' in text
+    ending = text.rstrip().rsplit("\n", _LAST_LINES)[-_LAST_LINES:]
+    lines = _COLOUR.sub("", "\n".join([line[:_EDGE] for line in ending])).splitlines()
+    while lines and (lines[-1].strip() in _CLOSING_LINES or lines[-1].startswith(_CLOSING_STARTS)):
+        lines.pop()
+    if not lines:
+        return False
+    return bool(_LAST_LINE.match(lines[-1][:500])) or (is_python and _ends_in_python_trace(lines))
+
+
+def _ends_in_python_trace(lines: list[str]) -> bool:
+    # The exception is the first line at the margin after the last frame, and its message may run on a little.
+    for back in range(1, min(len(lines), 4)):
+        line, before = lines[-back], lines[-back - 1]
+        if _PYTHON_EXCEPTION.match(line) and not line.startswith(" "):
+            named = line.split(":")[0].endswith(("Error", "Exception", "Exit", "Interrupt"))
+            if before.startswith(("  ", "╰")) and (back == 1 or (named and _runs_on(lines[1 - back :]))):
+                return True
+            if named and back == 1:
+                return True
+    return False
+
+
+def _runs_on(lines: list[str]) -> bool:
+    """A message goes on in indented lines; anything else is the program, still running after it printed the trace."""
+    return all(line.startswith((" ", "\t")) for line in lines)

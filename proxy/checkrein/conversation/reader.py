@@ -1,0 +1,69 @@
+"""Reads requests, and remembers what it has read: whole beginnings of bodies, and failing that, single messages."""
+
+from checkrein.api.history import Reply, Tool
+from checkrein.cache import Cache
+from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet, text_action
+from checkrein.conversation.clients.table import ClientTable
+from checkrein.conversation.segments import Segment, segments
+from checkrein.conversation.tool_calls import find_action, split_echo, tool_call
+from checkrein.tokens.count import count_tokens
+from checkrein.wire.api import Api
+from checkrein.wire.endpoint import Endpoint
+from checkrein.wire.prefixes import Prefixes
+from checkrein.wire.request import Request
+from checkrein.wire.views import ParsedResponse
+
+
+class ConversationReader:
+    def __init__(self, table: ClientTable) -> None:
+        self.table = table
+        self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(12 << 20)
+        self._prefixes: Prefixes[Conversation] = Prefixes()
+        self._toolsets: Cache[tuple[str, bytes], ToolSet] = Cache(4 << 20)
+
+    def request(self, api: Api, body: bytes, endpoint: Endpoint | None = None) -> Request:
+        return Request(api, body, self._prefixes.find(api.name, body), endpoint)
+
+    def unseen_bytes(self, request: Request) -> int:
+        api, items = request.api.name, request.items[len(request.prefix.items) if request.prefix else 0 :]
+        return sum(len(raw) + 100 for raw in items if self._segments.get((api, raw)) is None)
+
+    def conversation(self, request: Request, earlier: RemoteHistory | None = None, seed: str = "") -> Conversation:
+        """`seed` names the history at the provider, if there is one."""
+        api, toolset = request.api.name, self._toolset(request)
+        system = request.items[0] if request.has_system_field else b""
+        before: Conversation | None = request.prefix.parsed if request.prefix and not seed else None
+        if before is not None and before.system_field == system:
+            conversation, start = before.branch(toolset), before.items[-1] + 1
+        else:
+            conversation, start = Conversation(self.table, toolset, earlier, seed), 0
+        conversation.system_field = system
+        for index, raw in enumerate(request.items[start:], start):
+            found = self._segments.get((api, raw))
+            if found is None:
+                found = segments(request.parts(raw), self.table)
+                self._segments.put((api, raw), found, 2 * len(raw) + 600)
+            for segment in found:
+                conversation.add(index, segment)
+        if not seed and self._prefixes.is_worth_filing(request.body) and (prefix := request.as_prefix(conversation)):
+            self._prefixes.file(api, prefix, request.prefix)
+        return conversation
+
+    def reply(self, parsed: ParsedResponse, *, acts_in_text: bool = False) -> Reply:
+        calls = tuple(tool_call(action, self.table) for action in parsed.tool_calls)
+        if acts_in_text and not calls and find_action(parsed.text, self.table):
+            calls = (text_action(split_echo(parsed.text, self.table)[0], self.table),)
+        return Reply(parsed.text, calls, parsed.cut)
+
+    def _toolset(self, request: Request) -> ToolSet:
+        key = (request.api.name, request.raw_tools)
+        toolset = self._toolsets.get(key)
+        if toolset is None:
+            offered, complete = request.tools()
+            tools = tuple(
+                Tool(tool.name, tool.schema, bool(self.table.is_finishing_tool(tool.name))) for tool in offered
+            )
+            tokens = count_tokens(key[1].decode(errors="replace")) if tools or not complete else 0
+            toolset = ToolSet(tools, frozenset(tool.name for tool in tools), complete, tokens)
+            self._toolsets.put(key, toolset, 6 * len(key[1]))
+        return toolset

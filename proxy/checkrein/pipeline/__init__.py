@@ -1,0 +1,1 @@
+"""The way of a request through the proxy. Start at `handle.py`."""

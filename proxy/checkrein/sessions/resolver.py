@@ -1,0 +1,186 @@
+"""Places a request in its session and thread."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from checkrein.conversation.builder import Conversation
+from checkrein.sessions.fingerprint import Fingerprint
+from checkrein.sessions.ids import Caller, StatedId
+from checkrein.sessions.reply_index import Match, find_thread, thread_key
+from checkrein.store.base import Transaction
+from checkrein.store.journal import save_session
+from checkrein.store.records import DAY, Continuation, Parent, Pin, Pins, Session, Thread
+
+_HEADS = 16
+_PIN_REFRESH = 3_600
+
+
+class ResolvedSession(Struct):
+    """One request's place. The records are as they were last read; a transaction reads them afresh."""
+
+    session: Session
+    thread: Thread
+    scope: str = ""
+    """Where its replies are filed: among its session's if that was stated, else among its caller's."""
+    pins: list[Pin] = []
+    seen: int = 0
+    """How many of its messages came with the thread's earlier requests."""
+    repeat: bool = False
+    extends: bool = False
+    """Whether it begins with all of the thread's latest request, which the provider may have cached."""
+    left_head: str = ""
+    """Its thread's head before it."""
+    is_new: bool = False
+    """Whether the store can't have anything of its session yet."""
+
+    @property
+    def thread_key(self) -> str:
+        return thread_key(self.session.id, self.thread.number)
+
+    def move_head(self, session: Session) -> None:
+        session.retention = self.session.retention
+        session.heads.pop(self.left_head, None)
+        session.heads[self.thread.head] = self.thread.number
+        if len(session.heads) > _HEADS:
+            del session.heads[next(iter(session.heads))]
+
+    def unsaved(self) -> tuple[Session, Thread]:
+        return _unused_copy(self.session), replace(self.thread)
+
+    def read(self, transaction: Transaction) -> tuple[Session, Thread]:
+        """A session that is new has no records until its first call is booked."""
+        return transaction.get(Session, self.session.id) or _unused_copy(self.session), self.read_thread(transaction)
+
+    def read_thread(self, transaction: Transaction) -> Thread:
+        return transaction.get(Thread, self.thread_key) or replace(self.thread)
+
+    def save_thread(self, transaction: Transaction, thread: Thread) -> None:
+        thread.updated = transaction.now
+        transaction.put(self.thread_key, thread, transaction.now + self.session.retention)
+
+    def save_pins(self, transaction: Transaction, thread: Thread, pins: list[Pin]) -> None:
+        thread.pinned = transaction.now if pins else 0
+        if pins:
+            transaction.put(self.thread_key, Pins(pins), transaction.now + min(DAY, self.session.retention))
+        else:
+            transaction.delete(Pins, self.thread_key)
+
+
+def _unused_copy(like: Session) -> Session:
+    session = Session(like.id, like.created, like.updated, like.retention, like.key, like.team)
+    session.threads, session.has_tools, session.heads = like.threads, like.has_tools, dict(like.heads)
+    return session
+
+
+class SessionResolver(Struct):
+    """All that is known of a request before the store is asked."""
+
+    caller: Caller
+    stated: StatedId | None
+    fresh_id: str
+    retention: float
+    conversation: Conversation
+    fingerprint: Fingerprint
+    continuation: Continuation | None = None
+
+    @property
+    def is_opening(self) -> bool:
+        """Whether it starts a new session for certain, so that the store need not be asked."""
+        return not (self.stated or self.continuation or self.fingerprint.reply or self.fingerprint.suffixes())
+
+    def opening(self, now: float, configuration: str) -> ResolvedSession:
+        session = self._new_session(self.fresh_id, now)
+        thread = self._new_thread(session, None)
+        thread.head, thread.configuration = self.fingerprint.head, configuration
+        session.heads[thread.head] = thread.number
+        return ResolvedSession(session, thread, self.caller.own(""), is_new=True)
+
+    def place(self, transaction: Transaction) -> ResolvedSession:
+        stated = resolve_parent(transaction, self.stated, self.retention) if self.stated else None
+        scope = f"session {stated}" if stated else self.caller.own("")
+        match = self._continued(transaction, stated)
+        session = transaction.get(Session, stated) if stated else None
+        if match is None and session is not None:
+            match = self._extended(transaction, session)
+        if match is None and not self.conversation.partial and (session or not stated):
+            match = find_thread(transaction, scope, self.fingerprint)
+        session_id = stated or (match.session if match else self.fresh_id)
+        session = session or transaction.get(Session, session_id) or self._new_session(session_id, transaction.now)
+        session.retention = self.retention
+        if match and match.branch:
+            match = self._extended(transaction, session) or match
+
+        pins = (
+            transaction.get(Pins, thread_key(session.id, match.thread.number))
+            if match and match.thread.pinned
+            else None
+        )
+        thread = match.thread if match and not match.branch else self._new_thread(session, match)
+        repeat = thread.head == self.fingerprint.head
+        seen = len(self.conversation.messages) if repeat else match.seen if match else 0
+        visit = ResolvedSession(session, thread, scope, pins.pins if pins else [], seen, repeat)
+        visit.extends = bool(match and self.fingerprint.at(seen) == match.thread.head) or self.conversation.partial
+        if pins and thread.pinned < transaction.now - min(_PIN_REFRESH, self.retention / 2):
+            visit.save_pins(transaction, thread, pins.pins)
+        was_stopped, visit.left_head = session.thread_stop, thread.head
+        self._advance(session, thread, seen)
+        visit.save_thread(transaction, thread)
+        # A known thread is found by its old head until the request's next transaction moves that.
+        if not visit.left_head or not session.events or session.thread_stop != was_stopped:
+            visit.move_head(session)
+            save_session(transaction, session)
+        return visit
+
+    def _continued(self, transaction: Transaction, stated: str | None) -> Match | None:
+        known = self.continuation
+        if known is None or (stated or known.session) != known.session:
+            return None
+        thread = transaction.get(Thread, thread_key(known.session, known.thread))
+        if thread is None:
+            return None
+        branch = known.request != "" and thread.head not in (known.request, self.fingerprint.head)
+        unsent = sum(item < len(known.unsent) for item in self.conversation.items)
+        return Match(known.session, thread, unsent, branch)
+
+    def _extended(self, transaction: Transaction, session: Session) -> Match | None:
+        """The thread whose latest request this one repeats or extends."""
+        for length in range(len(self.conversation.messages), 0, -1):
+            if number := session.heads.get(self.fingerprint.at(length)):
+                thread = transaction.get(Thread, thread_key(session.id, number))
+                return Match(session.id, thread, length) if thread else None
+        return None
+
+    def _new_session(self, session_id: str, now: float) -> Session:
+        return Session(session_id, now, now, self.retention, self.caller.key, self.caller.team)
+
+    def _new_thread(self, session: Session, origin: Match | None) -> Thread:
+        session.threads += 1
+        if origin is not None:
+            return replace(origin.thread, number=session.threads, head="", pinned=0, stop=None, stops_in_a_row=0)
+        has_tools = bool(self.conversation.toolset.tokens)
+        first = session.threads == 1 or (has_tools and not session.has_tools) or self.conversation.follows_summary
+        session.has_tools |= has_tools
+        return Thread(session.threads, first=first, resumes=session.resumes)
+
+    def _advance(self, session: Session, thread: Thread, seen: int) -> None:
+        thread.head, thread.unanswered = self.fingerprint.head, False
+        resumed = thread.resumes < session.resumes
+        if resumed:
+            thread.resumes, thread.since_resume = session.resumes, 0
+        elif thread.since_resume is not None:
+            thread.since_resume += sum(step.result.index >= seen for step in self.conversation.steps if step.result)
+        fresh = self.conversation.messages[max(seen, self.fingerprint.reply.stop) :]
+        if resumed or any(message.kind in ("task", "user") for message in fresh):
+            thread.stop, thread.stops_in_a_row = None, 0
+            if thread.first:
+                session.thread_stop = None
+
+
+def resolve_parent(transaction: Transaction, stated: StatedId, retention: float) -> str:
+    """A sub-agent names only its own parent, which may be a sub-agent too."""
+    if not stated.child:
+        return stated.session
+    grandparent = transaction.get(Parent, stated.session)
+    session = grandparent.session if grandparent else stated.session
+    transaction.put(stated.child, Parent(session), transaction.now + retention)
+    return session

@@ -1,1 +1,0 @@
-"""The stages that `checkrein.pipeline` takes a request through."""

@@ -1,0 +1,114 @@
+"""The events of a session's journal."""
+
+from msgspec import Struct, field
+
+from checkrein.store.records import Charge
+
+
+class Event(Struct, tag_field="type", omit_defaults=True, kw_only=True):
+    number: int = 0
+    time: float = 0
+    thread: int = 0
+
+
+class KeptRequest(Struct, omit_defaults=True):
+    """A request as digests of contents: the first `shared` items of the call `base`, then `items`."""
+
+    fields: str
+    tools: str
+    items: list[str]
+    base: str = ""
+    shared: int = 0
+    headers: dict[str, str] = {}
+    system_field: bool = False
+    """Whether the first item stands for a top-level system prompt."""
+
+
+class CallEvent(Event, tag="call"):
+    """A request arrived, or the proxy made an extra call."""
+
+    call: str
+    api: str
+    model: str
+    messages: int = 0
+    purpose: str = ""
+    """For an extra call: `retry`, `wrap_up` or `ask`. For a route that is not a model call: `other`."""
+    estimated_input: int = 0
+    counted_input: int = 0
+    """By tiktoken alone."""
+    output_limit: int | None = None
+    """Set where a budget lowered it."""
+    request: KeptRequest | None = None
+
+
+class EditEvent(Event, tag="edit"):
+    policy: str
+    action: str
+    message: int | None = None
+    count: int = 1
+    tokens_saved: int = 0
+    shadow: bool = False
+
+
+class StoredUsage(Struct, omit_defaults=True):
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    long_cache_write: int = 0
+    model: str = ""
+
+
+class StoredToolCall(Struct):
+    id: str
+    name: str
+    arguments: str
+
+
+class StoredReply(Struct):
+    """A provider's reply, as `journal.content` keeps it."""
+
+    id: str = ""
+    text: str = ""
+    tool_calls: tuple[StoredToolCall, ...] = field(default=(), name="actions")
+    cut: bool = False
+    bill: tuple[StoredUsage, ...] = ()
+    tier: str = ""
+    running: bool = False
+
+
+class UsageEvent(Event, tag="usage"):
+    """A call was settled. A session's totals are the sum of these."""
+
+    call: str
+    model: str
+    charge: Charge
+    result: str
+    """`ok`, `provider_error`, `failed`, `abandoned`, or `lost` with its process; `late` corrects a lost one."""
+    status: int | None = None
+    reply: StoredReply | None = None
+    """With `journal.content`."""
+    upstream: str = ""
+
+
+class StopEvent(Event, tag="stop"):
+    policy: str
+    reason: str
+    detail: str
+    figures: dict[str, int | float] = {}
+    form: str = ""
+    """`message`, `wrap_up` or `error`; empty where no request met it."""
+    shadow: bool = False
+
+
+class ResumeEvent(Event, tag="resume"):
+    granted: dict[str, int | float] = {}
+
+
+class ConfigurationEvent(Event, tag="configuration"):
+    """The policies that edit this thread have changed, and with them, once, what it sent before."""
+
+    policies: list[str]
+
+
+AnyEvent = CallEvent | EditEvent | UsageEvent | StopEvent | ResumeEvent | ConfigurationEvent

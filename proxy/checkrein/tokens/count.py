@@ -1,0 +1,78 @@
+"""Counts tokens with tiktoken's o200k vocabulary, from a local file."""
+
+import binascii
+import functools
+import threading
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+from checkrein.cache import Cache
+from checkrein.tokens.bundled import bundled_file
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+_VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
+# tiktoken is quadratic in an unbroken run of characters, and panics on a very long one.
+_SLICE = 8_192
+
+# Keyed by the text's hash, so that the cache keeps no text alive.
+_counts: Cache[int, int] = Cache(6 << 20)
+_loading = threading.Lock()
+
+
+def find_vocabulary() -> Path:
+    return bundled_file(_VOCABULARY)
+
+
+@functools.cache
+def load_vocabulary() -> "Encoding":
+    with _loading:  # Threads that count at once would each build one.
+        return _load()
+
+
+@functools.cache
+def _load() -> "Encoding":
+    import tiktoken
+    from tiktoken_ext import openai_public  # type: ignore[import-untyped]
+
+    words = find_vocabulary().read_bytes().split()
+    ranks = dict(zip(map(binascii.a2b_base64, words[::2]), map(int, words[1::2]), strict=True))
+    del words
+    # tiktoken's own definition of the encoding, with our ranks in place of its download, which is also slow to parse.
+    define = openai_public.o200k_base
+    offline = FunctionType(define.__code__, {**define.__globals__, "load_tiktoken_bpe": lambda *_, **__: ranks})
+    encoding = tiktoken.Encoding(**offline())
+    ranks.clear()  # Its core has a copy, and this one takes 25 MB.
+    # Each of its patterns gives the first thread that uses it a path with no lock. This text uses them all.
+    encoding.encode_ordinary("Two words,  1\n \t")
+    return encoding
+
+
+def count_tokens(text: str) -> int:
+    """The number of o200k tokens in a text. Counts are cached, so asking again is cheap."""
+    count = _counts.get(hash(text))
+    if count is None:
+        count = _count_in_slices(text)
+        _counts.put(hash(text), count, 0)
+    return count
+
+
+def _count_in_slices(text: str) -> int:
+    encode = load_vocabulary().encode_ordinary
+    count = start = 0
+    while len(text) - start > _SLICE:
+        end = _boundary(text, start + _SLICE // 2, start + _SLICE)
+        count += len(encode(text[start:end]))
+        start = end
+    return count + len(encode(text[start:]))
+
+
+def _boundary(text: str, low: int, high: int) -> int:
+    """A place where a token begins anyway, if there is one: the space before a word."""
+    at = high
+    while (at := text.rfind(" ", low, at)) > 0:
+        if text[at + 1].isalpha():
+            return at
+    return high

@@ -1,1 +1,0 @@
-"""Reads a request into the history that policies see, by the table of clients."""
