@@ -23,6 +23,10 @@ class StoreError(ProxyError):
         self.counted = False
 
 
+class ClientGone(Exception):
+    """The client hung up, or stopped reading."""
+
+
 class SetupError(Exception):
     """A command can't do its work. The message is one line that says what is wrong, where, and what to do."""
 

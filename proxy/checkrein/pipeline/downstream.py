@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from checkrein.budget.ledger import BudgetSnapshot
-from checkrein.errors import ProxyError
+from checkrein.errors import ClientGone, ProxyError
 from checkrein.store.money import to_usd
 from checkrein.upstream.interface import Headers, ShortCut
 from checkrein.wire import sse
@@ -18,10 +18,6 @@ KEEP_ALIVE_SECONDS = 10.0
 
 _JSON = [("Content-Type", "application/json")]
 _EVENT_STREAM = [("Content-Type", "text/event-stream; charset=utf-8"), ("Cache-Control", "no-cache")]
-
-
-class ClientGone(Exception):
-    """The client hung up, or stopped reading."""
 
 
 class ResponseWriter(Protocol):

@@ -10,9 +10,8 @@ from checkrein.api.limits import Spend
 from checkrein.api.policy import Outcome
 from checkrein.api.verdicts import Stop
 from checkrein.budget.reservations import SETTLE_TIMEOUT
-from checkrein.errors import ProxyError, StoreError
+from checkrein.errors import ClientGone, ProxyError, StoreError
 from checkrein.pipeline.call_view import spend_of
-from checkrein.pipeline.downstream import ClientGone
 from checkrein.pipeline.hooks import run_hook
 from checkrein.pipeline.passage import Passage
 from checkrein.pipeline.settle import settle_later

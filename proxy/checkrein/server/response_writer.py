@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from checkrein.pipeline.downstream import ClientGone
+from checkrein.errors import ClientGone
 from checkrein.upstream.interface import Headers, ShortCut
 
 

@@ -89,6 +89,18 @@ class UsageEvent(Event, tag="usage"):
     reply: StoredReply | None = None
     """With `journal.content`."""
     upstream: str = ""
+    cache_would_save: int = 0
+    """Picodollars that cache marks would have saved, where the request had none. A first call's write costs more."""
+
+
+class RefusalEvent(Event, tag="refusal"):
+    """A request ended in an error of the proxy's own."""
+
+    code: str
+    status: int
+    message: str
+    policy: str = ""
+    model: str = ""
 
 
 class StopEvent(Event, tag="stop"):
@@ -111,4 +123,4 @@ class ConfigurationEvent(Event, tag="configuration"):
     policies: list[str]
 
 
-AnyEvent = CallEvent | EditEvent | UsageEvent | StopEvent | ResumeEvent | ConfigurationEvent
+AnyEvent = CallEvent | EditEvent | UsageEvent | RefusalEvent | StopEvent | ResumeEvent | ConfigurationEvent

@@ -113,6 +113,8 @@ class Session(Record):
     tags: dict[str, str] = {}
     models: list[str] = []
     """Those that it has been charged for."""
+    exit_status: int | None = None
+    """That of the program that `checkrein run` started."""
 
     @property
     def stop(self) -> Stopped | None:
