@@ -177,3 +177,58 @@ def test_a_mistake_gets_one_line_with_its_place_and_its_mend(loaded, text, said)
         loaded(text)
     assert said in str(error.value) and "checkrein.yaml: " in str(error.value)
     assert "\n" not in str(error.value) and "SECRET" not in str(error.value)
+
+
+def test_the_members_of_a_list_are_held_out_together(loaded):
+    text = "policies: [{use: defaults, holdout: 0.2}, {use: loops, stop_after: 8}, {use: errors, holdout: '0.5'}]"
+    groups = {policy.name: (policy.entry.holdout_group, policy.entry.holdout) for policy in loaded(text).policies}
+    assert groups["tracebacks"] == groups["loops"] == ("defaults", 0.2)
+    assert groups["errors"] == ("errors", 0.5)
+    assert [policy.entry.holdout_group for policy in loaded("policies: [loops, loops]").policies] == [
+        "loops",
+        "loops#2",
+    ]
+
+
+def test_a_plugin_keeps_its_own_settings_named_holdout_and_timeout(loaded, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from checkrein import Policy\nclass Own(Policy):\n    holdout: str = ''\n    timeout: int = 0\n"
+    )
+    (own,) = loaded("policies: [{use: 'own.py:Own', holdout: tests, timeout: 3, hook_timeout: 2m}]").policies
+    assert (own.policy.holdout, own.policy.timeout, own.entry.holdout, own.entry.hook_timeout) == ("tests", 3, 0, 120)
+
+
+def test_issued_keys_count_as_keys(loaded):
+    text = "listen: 0.0.0.0:1\nadmin: {issue_keys: true}\nupstreams: [{url: 'http://127.0.0.1/v1', api_key: x}]\n"
+    assert loaded(text + "policies: [{use: budget, usd: 1, scope: team}]").settings.requires_keys
+
+
+def fallback(spare, to="spare"):
+    return f"upstreams: [{{name: main, url: 'http://127.0.0.1', apis: chat, fallbacks: [{{upstream: {to}}}]}}, {spare}]"
+
+
+@pytest.mark.parametrize("spare", ["url: 'http://localhost:1'", "url: 'https://example.org', api_key: x"])
+def test_a_fallback_is_local_or_has_its_own_key(loaded, spare):
+    main, other = loaded(fallback(f"{{name: spare, {spare}}}")).settings.upstreams
+    assert main.fallbacks[0].upstream == "spare" and other.apis == ["chat", "responses", "messages", "gemini"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (fallback("{name: spare, url: 'https://example.org'}"), 'fallbacks[0]: "spare" needs `api_key`'),
+        (fallback("{name: spare, url: 'http://127.0.0.1', apis: messages}"), "serves none of"),
+        (fallback("{name: spare, url: 'http://127.0.0.1'}", "spar"), 'Did you mean "spare"?'),
+        (fallback("{name: spare, url: 'http://127.0.0.1'}", "main"), "its own fallback"),
+        ("upstreams: [{url: 'http://127.0.0.1', unmetered: [/batches]}]", "unmetered[0]: not a method and a path"),
+        ("admin: {issue_keys: true}", "needs `api_key`"),
+        ("policies: [{use: budget, usd: 1, holdout: 0.1}]", "would have no limit"),
+        ("policies: [{use: lean, holdout: 1}]", "from 0 to under 1"),
+        ("policies: [{use: loops, hook_timeout: 0}]", "hook_timeout: should be greater than 0"),
+        (f"sessions: {{tags: {{a: {'x' * 201}}}}}", "at most 200 characters"),
+    ],
+)
+def test_a_setting_that_could_not_work_is_refused(loaded, text, said):
+    with pytest.raises(SetupError) as error:
+        loaded(text)
+    assert said in str(error.value)

@@ -116,7 +116,7 @@ def load(flags: Flags, *, with_secrets: bool = True, upstreams: object = None) -
     if given := {unit: amount for unit, amount in limits.items() if amount is not None}:
         for index, (place, entry) in enumerate(entries):
             if _is_plain_budget(entry):
-                entries[index] = place, PolicyEntry.model_validate({**entry.model_dump(exclude_unset=True), **given})
+                entries[index] = place, entry.changed(given)
         if not any(_is_plain_budget(entry) for _, entry in entries):
             entries.append((f"--budget-{next(iter(given))}", PolicyEntry.model_validate({"use": "budget", **given})))
     policies = build_policies(entries, file.parent if file else Path())
@@ -151,6 +151,8 @@ def _is_plain_budget(entry: PolicyEntry) -> bool:
 
 def _check_callers(settings: Settings, policies: Sequence[ConfiguredPolicy], file: Path | None) -> None:
     """A limit that could never apply is a mistake that would otherwise be found in the morning."""
+    if settings.admin.issue_keys:
+        return  # A key for any name and team can be issued later.
     for policy in policies:
         place = f"{file or 'configuration'}: the policy {policy.name}"
         scopes = {limit.scope for limit in policy.limits}

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -14,9 +14,12 @@ from checkrein.errors import ProxyError
 from checkrein.plugins.entry import PolicyEntry
 from checkrein.sessions.ids import check_id
 from checkrein.store import check_store_url
-from checkrein.validation import Globs, Section, as_list
+from checkrein.validation import Globs, Section, as_list, suggest
 
-ApiName = Literal["chat", "responses", "messages"]
+ApiName = Literal["chat", "responses", "messages", "gemini"]
+MAX_TAGS = 16
+MAX_TAG_NAME = 64
+MAX_TAG_VALUE = 200
 PLACEHOLDERS = ("detail", "reason", "tokens", "usd", "calls")
 
 
@@ -72,19 +75,52 @@ def _session_id(session: str) -> str:
         raise ValueError(error.message) from None
 
 
+def _route(route: str) -> str:
+    found = re.fullmatch(r"(GET|HEAD|POST|PUT|PATCH|DELETE|\*) +(/[^\s#]*)", route.strip(), re.IGNORECASE)
+    if not found:
+        raise ValueError('not a method and a path. Write it like "POST /batches" or "POST /files/*"')
+    return f"{found[1].upper()} {found[2]}"
+
+
+def check_tags(tags: dict[str, str]) -> dict[str, str]:
+    if len(tags) > MAX_TAGS:
+        raise ValueError(f"a session can have {MAX_TAGS} tags, and there are {len(tags)}")
+    for name, value in tags.items():
+        if not (0 < len(name) <= MAX_TAG_NAME and name.isprintable()):
+            raise ValueError(f"a tag's name must have 1 to {MAX_TAG_NAME} printable characters")
+        if not (len(value) <= MAX_TAG_VALUE and value.isprintable()):
+            raise ValueError(f'the value of "{name}" must have at most {MAX_TAG_VALUE} characters, all printable')
+    return tags
+
+
+def _or_empty(empty: object) -> BeforeValidator:
+    return BeforeValidator(lambda value: empty if value is None else value)
+
+
 Address = Annotated[str, BeforeValidator(_address)]
 Secret = Annotated[str, AfterValidator(_secret)]
 Template = Annotated[str, AfterValidator(_template)]
 
 
+class FallbackSettings(Section):
+    """Where a call goes when its upstream fails."""
+
+    upstream: str = Field(min_length=1)
+    """The `name` of another upstream. It must hold its own key, unless it is on loopback."""
+    model: str | None = Field(default=None, min_length=1)
+    """The model to ask for there. Default: the same."""
+
+
 class UpstreamSettings(Section):
+    """A provider or gateway that calls are sent to."""
+
     name: str = ""
-    """A label for messages. Default: its place in the list."""
+    """A label for messages, reports and `fallbacks`. Default: its place in the list."""
     url: Annotated[str, AfterValidator(_url)] | None = None
     """The base URL, to which the proxy appends `/chat/completions`, `/responses` or `/messages`."""
     litellm: dict[str, Any] | None = Field(default=None, repr=False)
     """Instead of `url`: have LiteLLM translate, with these arguments."""
-    apis: Annotated[list[ApiName], BeforeValidator(as_list), Field(min_length=1)] = ["chat", "responses", "messages"]
+    apis: Annotated[list[ApiName], BeforeValidator(as_list), Field(min_length=1)] = list(get_args(ApiName))
     """The APIs that it serves."""
     models: Globs = ["*"]
     """Globs for the models that it serves."""
@@ -92,6 +128,10 @@ class UpstreamSettings(Section):
     """The provider's key. Without it, the client's own credential is forwarded. Required with `keys`."""
     provider: str | None = None
     """Whose prices apply, by LiteLLM's name. Default: from the host, or from `litellm`."""
+    unmetered: Annotated[list[Annotated[str, AfterValidator(_route)]], BeforeValidator(as_list), _or_empty([])] = []
+    """Routes that may pass under a budget though they can't be metered, such as `POST /batches`. Globs are allowed."""
+    fallbacks: Annotated[list[FallbackSettings], _or_empty([])] = []
+    """The upstreams to try, in order, when this one fails."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -102,6 +142,10 @@ class UpstreamSettings(Section):
     @property
     def holds_key(self) -> bool:
         return self.api_key is not None or self.litellm is not None or "@" in urlsplit(self.url or "").netloc
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(urlsplit(self.url or "").hostname or "")
 
 
 class KeySettings(Section):
@@ -118,6 +162,8 @@ class AdminSettings(Section):
     """The token of `/admin` and `/ui`. Default: made at first start, and kept in the state folder."""
     listen: Address | None = None
     """Moves `/metrics`, `/healthz`, `/readyz`, `/admin` and `/ui` off the main port."""
+    issue_keys: bool = False
+    """Every caller needs a key: one from `keys`, or one issued by `checkrein keys add`."""
 
 
 class SessionSettings(Section):
@@ -127,6 +173,8 @@ class SessionSettings(Section):
     """Refuse a request whose session would have to be inferred."""
     retention: Duration = Field(default=30 * 86_400, ge=1)
     """How long a session and its journal are kept after its last call."""
+    tags: Annotated[dict[str, str], _or_empty({}), AfterValidator(check_tags)] = {}
+    """Tags for every session: at most 16, with names of up to 64 printable characters and values of up to 200."""
 
 
 class JournalSettings(Section):
@@ -146,6 +194,8 @@ class StopSettings(Section):
     and `{calls}`."""
     wrap_up_tokens: int = Field(default=1_024, ge=16)
     """The output that `wrap_up` holds back room for."""
+    wait: Duration = 0
+    """Before a stop, how long to keep the call waiting for an operator to resume the session or grant more."""
 
 
 class LogSettings(Section):
@@ -164,24 +214,41 @@ def _entries(value: object) -> object:
     )
 
 
-def _or_empty(empty: object) -> BeforeValidator:
-    return BeforeValidator(lambda value: empty if value is None else value)
-
-
 DEFAULT_UPSTREAMS = [
     UpstreamSettings.model_construct(name="openai", url="https://api.openai.com/v1", apis=["chat", "responses"]),
     UpstreamSettings.model_construct(name="anthropic", url="https://api.anthropic.com/v1", apis=["messages"]),
+    UpstreamSettings.model_construct(
+        name="google", url="https://generativelanguage.googleapis.com/v1beta", apis=["gemini"]
+    ),
 ]
 
 
+def _fallback_problem(upstream: UpstreamSettings, name: str, upstreams: list[UpstreamSettings]) -> str | None:
+    named = [other for other in upstreams if other.name == name]
+    if not named:
+        others = [other.name for other in upstreams if other.name and other is not upstream]
+        return f'no upstream is named "{name}". {suggest(name, others)}'
+    if len(named) > 1:
+        return f'{len(named)} upstreams are named "{name}". Give each its own name'
+    if named[0] is upstream:
+        return "an upstream can't be its own fallback. Name another"
+    if set(named[0].apis).isdisjoint(upstream.apis):
+        return f'"{name}" serves none of this upstream\'s `apis`. Name one that does'
+    if not named[0].holds_key and not named[0].is_local:
+        return f'"{name}" needs `api_key`, since a client\'s credential goes only to the upstream that it called'
+    return None
+
+
 class Settings(Section):
+    """The whole configuration."""
+
     listen: Address = "127.0.0.1:4141"
     """Where the proxy listens. Port 0 takes a free one."""
     aliases: Annotated[dict[str, str], _or_empty({})] = {}
     """A client's model name, and the one to use."""
     upstreams: list[UpstreamSettings] = Field(default=DEFAULT_UPSTREAMS, min_length=1)
     """The first that fits the API and the model is used. Default: OpenAI for chat and responses, Anthropic for
-    messages."""
+    messages, Google for gemini."""
     upstream_timeout: Duration = Field(default=600, gt=0)
     """How long a provider may stay silent, or a client may leave a stream unread."""
     store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
@@ -204,6 +271,19 @@ class Settings(Section):
     policies: Annotated[list[PolicyEntry], BeforeValidator(_entries)] = [PolicyEntry(use="defaults")]
     """Run in this order. A list replaces the default one."""
 
+    @property
+    def requires_keys(self) -> bool:
+        """Whether every caller must send a key, be it from `keys` or an issued one."""
+        return bool(self.keys) or self.admin.issue_keys
+
+    @model_validator(mode="after")
+    def _fallbacks_are_usable(self) -> Self:
+        for place, upstream in enumerate(self.upstreams):
+            for number, fallback in enumerate(upstream.fallbacks):
+                if problem := _fallback_problem(upstream, fallback.upstream, self.upstreams):
+                    raise ValueError(f"upstreams[{place}].fallbacks[{number}]: {problem}")
+        return self
+
     @model_validator(mode="after")
     def _keys_are_safe(self) -> Self:
         if len({key.key for key in self.keys}) < len(self.keys):
@@ -213,9 +293,9 @@ class Settings(Section):
         if self.admin.token in [key.key for key in self.keys]:
             raise ValueError("admin.token: a caller has it as its key, and could lift its own budget. Change one")
         for place, upstream in enumerate(self.upstreams):
-            if self.keys and not upstream.holds_key:
+            if self.requires_keys and not upstream.holds_key:
                 raise ValueError(f"upstreams[{place}]: needs `api_key`, since callers' own `keys` are never forwarded")
-            if upstream.holds_key and not self.keys and not is_loopback(split_address(self.listen)[0]):
+            if upstream.holds_key and not self.requires_keys and not is_loopback(split_address(self.listen)[0]):
                 raise ValueError(
                     f"listen: anyone who can reach {self.listen} could spend the key of upstreams[{place}]."
                     " Add `keys`, or listen on 127.0.0.1"

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from importlib.resources import files
 from pathlib import Path
+from typing import Annotated
 
 import yaml
-from pydantic import ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from checkrein.api.policy import Policy
 from checkrein.digests import digest
@@ -57,8 +58,7 @@ def _unfolded(entries: Sequence[tuple[str, PolicyEntry]]) -> list[tuple[str, Pol
                 unfolded.append((place, member))
         elif entry.use in changeable and not (entry.name or entry.is_narrowed):
             at = changeable.pop(entry.use)
-            settings = unfolded[at][1].model_dump(exclude_unset=True) | entry.model_dump(exclude_unset=True)
-            unfolded[at] = place, PolicyEntry.model_validate(settings)
+            unfolded[at] = place, unfolded[at][1].changed(entry.given)
         else:
             unfolded.append((place, entry))
     return unfolded
@@ -67,29 +67,48 @@ def _unfolded(entries: Sequence[tuple[str, PolicyEntry]]) -> list[tuple[str, Pol
 def _members(place: str, entry: PolicyEntry) -> list[PolicyEntry]:
     if extra := next(iter(entry.model_extra or ()), "name" if entry.name else None):
         raise SetupError(f'{place}: a list has no setting "{extra}". To change one of its policies, name it next.')
-    shared = {name: getattr(entry, name) for name in entry.model_fields_set - {"use"}}
-    return [member.model_copy(update=shared) for member in ready_made_lists()[entry.use]]
+    shared = {name: value for name, value in entry.given.items() if name != "use"}
+    members = [member.changed(shared) for member in ready_made_lists()[entry.use]]
+    return [member.in_holdout_group(entry.use) for member in members] if "holdout" in shared else members
 
 
 def _build(entry: PolicyEntry, folder: Path, taken: set[str]) -> ConfiguredPolicy:
     kind = load_class(entry.use, folder)
-    if clash := next((name for name in kind.model_fields if name in PolicyEntry.model_fields), None):
+    own = dict(entry.model_extra or {})
+    if "holdout" in kind.model_fields and "holdout" in entry.model_fields_set:
+        own["holdout"] = entry.holdout
+        entry = PolicyEntry.model_validate({name: value for name, value in entry.given.items() if name != "holdout"})
+    if clash := min(kind.model_fields.keys() & PolicyEntry.model_fields.keys() - {"holdout"}, default=None):
         raise SetupError(f'{kind.__name__} has a setting "{clash}", which every policy takes already. Rename it.')
     if entry.name in taken:
         raise SetupError(f'another policy is named "{entry.name}" too. Give each its own name.')
-    for setting, value in (entry.model_extra or {}).items():
+    for setting, value in own.items():
         field = kind.model_fields.get(setting)
         # pydantic would read `true` as 1.
         if isinstance(value, bool) and field and field.annotation in (int, float, int | None, float | None):
             raise SetupError(f"{setting}: should be a number.")
     labels = (f"{entry.use}#{number}" if number > 1 else entry.use for number in range(1, len(taken) + 2))
     name = entry.name or next(label for label in labels if label not in taken)
+    entry = _with_valid_holdout(entry).in_holdout_group(name)
     try:
-        return ConfiguredPolicy(kind(**entry.model_extra or {}), name, entry)
+        built = ConfiguredPolicy(kind(**own), name, entry)
     except ValidationError as error:
         raise SetupError(describe_validation_error(error, kind, PolicyEntry.model_fields)) from None
     except Exception as error:
         raise SetupError(f"it can't be set up: {_describe(error)}. Mend the policy.") from None
+    if built.limits and entry.holdout:
+        raise SetupError("holdout: the sessions that are held out would have no limit. Remove it, or use `shadow`.")
+    return built
+
+
+def _with_valid_holdout(entry: PolicyEntry) -> PolicyEntry:
+    if "holdout" not in entry.model_fields_set:
+        return entry
+    try:
+        share = TypeAdapter(Annotated[float, Field(ge=0, lt=1)]).validate_python(entry.holdout)
+    except ValidationError:
+        raise SetupError("holdout: should be a share of sessions from 0 to under 1, such as 0.2.") from None
+    return entry.model_copy(update={"holdout": share})
 
 
 def load_class(use: str, folder: Path) -> type[Policy]:

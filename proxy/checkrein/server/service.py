@@ -44,7 +44,7 @@ class Service:
 
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
-        self.metrics = Metrics(with_callers=bool(configuration.settings.keys))
+        self.metrics = Metrics(with_callers=configuration.settings.requires_keys)
         self.metrics.in_flight.set_function(lambda: self._in_flight)
         self.requests = 0
         self._calibration = Calibration()
@@ -135,7 +135,7 @@ class Service:
             "listen": old.listen == new.listen,
             "admin.listen": old.admin.listen == new.admin.listen,
             "store": old.store == new.store,
-            "whether there are keys": bool(old.keys) == bool(new.keys),
+            "whether there are keys": old.requires_keys == new.requires_keys,
         }
         if changed := [name for name, same in fixed.items() if not same]:
             raise SetupError(f"A reload can't change {changed[0]}. Restart the proxy for that.")
