@@ -4,7 +4,6 @@ import inspect
 from pathlib import Path
 
 import click
-from prometheus_client import Gauge
 
 from checkrein.cli import main
 from checkrein.config.describe import settings_of
@@ -12,7 +11,6 @@ from checkrein.config.settings import Settings
 from checkrein.plugins.entry import PolicyEntry
 from checkrein.plugins.loader import installed_policies, load_class, ready_made_lists
 from checkrein.telemetry.metrics import Metrics
-from checkrein.telemetry.tallies import Counter, Histogram
 from checkrein.validation import section_of
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
@@ -64,14 +62,7 @@ def commands(command, parent):
 
 
 def metric_rows():
-    for metric in vars(Metrics(with_callers=True)).values():
-        if isinstance(metric, Gauge):
-            name, kind, labels, meaning = metric._name, "gauge", metric._labelnames, metric._documentation
-        elif isinstance(metric, Counter | Histogram):
-            name, kind, meaning = metric.name, type(metric).__name__.lower(), metric.meaning
-            labels = getattr(metric, "labels", ())
-        else:
-            continue
+    for name, kind, labels, meaning in Metrics(with_callers=True).descriptions:
         yield [f"`{name}`", kind, ", ".join(f"`{label}`" for label in labels), meaning]
 
 

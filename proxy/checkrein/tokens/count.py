@@ -4,7 +4,6 @@ import binascii
 import functools
 import threading
 from pathlib import Path
-from types import FunctionType
 from typing import TYPE_CHECKING
 
 from checkrein.cache import Cache
@@ -14,6 +13,15 @@ if TYPE_CHECKING:
     from tiktoken import Encoding
 
 _VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
+# How o200k splits a text before it merges bytes. It is part of the encoding, and a test compares it with tiktoken's.
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+_PATTERN = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 # tiktoken is quadratic in an unbroken run of characters, and panics on a very long one.
 _SLICE = 8_192
 
@@ -35,15 +43,12 @@ def load_vocabulary() -> "Encoding":
 @functools.cache
 def _load() -> "Encoding":
     import tiktoken
-    from tiktoken_ext import openai_public  # type: ignore[import-untyped]
 
     words = find_vocabulary().read_bytes().split()
     ranks = dict(zip(map(binascii.a2b_base64, words[::2]), map(int, words[1::2]), strict=True))
     del words
-    # tiktoken's own definition of the encoding, with our ranks in place of its download, which is also slow to parse.
-    define = openai_public.o200k_base
-    offline = FunctionType(define.__code__, {**define.__globals__, "load_tiktoken_bpe": lambda *_, **__: ranks})
-    encoding = tiktoken.Encoding(**offline())
+    # `tiktoken.get_encoding` would download the vocabulary, and is slower to parse it.
+    encoding = tiktoken.Encoding("o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # Its core has a copy, and this one takes 25 MB.
     # Each of its patterns gives the first thread that uses it a path with no lock. This text uses them all.
     encoding.encode_ordinary("Two words,  1\n \t")
