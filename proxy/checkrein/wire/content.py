@@ -2,32 +2,67 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from checkrein.digests import digest
-from checkrein.wire.rawjson import Json, as_object, as_text, dumps, dumps_text
+from checkrein.wire.media import Media
+from checkrein.wire.opaque import measure
+from checkrein.wire.rawjson import Json, dumps_text
+from checkrein.wire.views import MessagePart, RawToolCall, Role
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
-_IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
-_FILE_TYPES = ("file", "input_file", "document", "input_audio", "audio_url", "video_url")
-_IMAGE_TOKENS = 1_600
 _SEAM = 32
+
+
+class Content(NamedTuple):
+    """A message's text, and the size and digest of its other parts."""
+
+    text: str = ""
+    opaque_tokens: int = 0
+    opaque_digest: str = ""
+    media: tuple[Media, ...] = ()
+
+    def as_part(
+        self,
+        role: Role,
+        *,
+        tool_calls: tuple[RawToolCall, ...] = (),
+        answers: str = "",
+        error: bool = False,
+        signed: bool = False,
+        field: str = "content",
+        block: int | None = None,
+    ) -> MessagePart:
+        return MessagePart(
+            role=role,
+            text=self.text,
+            tool_calls=tool_calls,
+            answers=answers,
+            error=error,
+            opaque_tokens=self.opaque_tokens,
+            opaque_digest=self.opaque_digest if role in ("user", "tool") else "",
+            signed=signed,
+            field=field,
+            block=block,
+            media=self.media,
+        )
 
 
 def _is_text(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type", "text") in _TEXT_TYPES and isinstance(part.get("text"), str)
 
 
-def read_content(content: Any) -> tuple[str, int, str]:
-    """Returns the text, and the size in tokens and the digest of the parts that are not text."""
+def read_content(content: Any) -> Content:
     if content is None or isinstance(content, str):
-        return content or "", 0, ""
+        return Content(content or "")
     parts = content if isinstance(content, list) else [content]
     text = "\n".join(part["text"] for part in parts if _is_text(part))
     others = [_unmarked(part) for part in parts if not _is_text(part)]
     if not others:
-        return text, 0, ""
-    return text, sum(map(opaque_tokens, others)), digest(dumps_text(others))
+        return Content(text)
+    tokens, media = measure(others)
+    # Never zero, since that would say that the message is all text.
+    return Content(text, max(tokens, 1), digest(dumps_text(others)), media)
 
 
 def _unmarked(part: Any) -> Any:
@@ -35,21 +70,6 @@ def _unmarked(part: Any) -> Any:
     if isinstance(part, dict) and "cache_control" in part:
         return {key: value for key, value in part.items() if key != "cache_control"}
     return part
-
-
-def opaque_tokens(part: Any) -> int:
-    """A guess, since base64 is not text, and providers don't say how they count it."""
-    kind = as_object(part).get("type")
-    if kind in _IMAGE_TYPES:
-        return _IMAGE_TOKENS
-    if kind == "thinking":
-        return len(as_text(part.get("thinking"))) // 4
-    size = len(dumps(part))
-    if kind in _FILE_TYPES and as_object(part.get("source")).get("type") not in ("text", "content"):
-        return max(_IMAGE_TOKENS, size // 100)
-    if kind == "image_generation_call":
-        return _IMAGE_TOKENS
-    return size // (10 if kind in ("reasoning", "redacted_thinking") else 4)
 
 
 def write_content(holder: Json, field: str, text: str, part_type: str) -> None:

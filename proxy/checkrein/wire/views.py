@@ -1,4 +1,4 @@
-"""The typed values that the three APIs are read into."""
+"""The typed values that the APIs are read into."""
 
 from typing import Any, Literal
 
@@ -8,6 +8,10 @@ from checkrein.wire.media import Media
 from checkrein.wire.usage import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
+Setting = Literal[
+    "reasoning_effort", "thinking", "adaptive_thinking", "temperature", "top_p", "top_k", "verbosity", "speed"
+]
+"""A setting that some models lack, by a name that is the same for every API."""
 
 
 class RawToolCall(Struct, frozen=True):
@@ -29,7 +33,7 @@ class MessagePart(Struct, frozen=True):
     error: bool = False
     """Whether the API's own flag marks the result as a failure."""
     opaque_tokens: int = 0
-    """A guess at the size of what is not text: images, files, reasoning."""
+    """A guess at the size of what is neither text nor a file, such as reasoning and search results."""
     opaque_digest: str = ""
     """Tells messages apart that differ only in an image."""
     signed: bool = False
@@ -43,6 +47,8 @@ class MessagePart(Struct, frozen=True):
 
 
 class ToolDefinition(Struct, frozen=True):
+    """A tool that a request offers to the model."""
+
     name: str
     schema: dict[str, Any] | None = None
 

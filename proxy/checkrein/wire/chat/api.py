@@ -8,6 +8,7 @@ from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields
 from checkrein.wire.chat import reply, stream
 from checkrein.wire.content import read_content
+from checkrein.wire.opaque import measure
 from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import (
     Json,
@@ -36,16 +37,16 @@ class Chat(Api):
     continuation = staticmethod(stream.continuation)
 
     def parts(self, item: Json) -> list[MessagePart]:
-        text, tokens, opaque = read_content(item.get("content"))
-        role = item.get("role")
+        content, role = read_content(item.get("content")), item.get("role")
         if role == "assistant":
-            return [MessagePart("assistant", text, reply.actions_of(item), opaque_tokens=tokens)]
+            # The sound and the images that a model made are beside its content.
+            if item.get("audio") or item.get("images"):
+                sound = [{"type": "audio", "audio": item["audio"]}] if item.get("audio") else []
+                content = content._replace(media=content.media + measure([sound, item.get("images")])[1])
+            return [content.as_part("assistant", tool_calls=reply.actions_of(item))]
         if role in ("tool", "function"):
-            answers = as_text(item.get("tool_call_id"))
-            return [MessagePart("tool", text, answers=answers, opaque_tokens=tokens, opaque_digest=opaque)]
-        if role in ("system", "developer"):
-            return [MessagePart("system", text, opaque_tokens=tokens)]
-        return [MessagePart("user", text, opaque_tokens=tokens, opaque_digest=opaque)]
+            return [content.as_part("tool", answers=as_text(item.get("tool_call_id")))]
+        return [content.as_part("system" if role in ("system", "developer") else "user")]
 
     def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
         offered = []

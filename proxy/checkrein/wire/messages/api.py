@@ -46,23 +46,19 @@ class Messages(Api):
         blocks = [as_object(block) for block in content] if isinstance(content, list) else []
         kinds = [block.get("type") for block in blocks]
         if role == "assistant":
-            text, tokens, _ = read_content([b for b in blocks if b.get("type") != "tool_use"] if blocks else content)
+            said = read_content([b for b in blocks if b.get("type") != "tool_use"] if blocks else content)
             tool_calls = tuple(reply.action_of(block) for block in blocks if block.get("type") == "tool_use")
             signed = "thinking" in kinds or "redacted_thinking" in kinds
-            return [MessagePart("assistant", text, tool_calls, opaque_tokens=tokens, signed=signed)]
+            return [said.as_part("assistant", tool_calls=tool_calls, signed=signed)]
         parts = []
         for place, block in enumerate(blocks):
             if kinds[place] == "tool_result":
-                text, tokens, opaque = read_content(block.get("content"))
                 answers, error = as_text(block.get("tool_use_id")), block.get("is_error") is True
-                parts.append(MessagePart("tool", text, (), answers, error, tokens, opaque, block=place))
+                result = read_content(block.get("content"))
+                parts.append(result.as_part("tool", answers=answers, error=error, block=place))
         if len(parts) < len(blocks) or not parts:
-            text, tokens, opaque = read_content(
-                [block for block in blocks if block.get("type") != "tool_result"] if blocks else content
-            )
-            parts.append(
-                MessagePart("system" if role == "system" else "user", text, opaque_tokens=tokens, opaque_digest=opaque)
-            )
+            said = read_content([b for b in blocks if b.get("type") != "tool_result"] if blocks else content)
+            parts.append(said.as_part("system" if role == "system" else "user"))
         return parts
 
     def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:

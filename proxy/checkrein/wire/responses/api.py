@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from checkrein.errors import ProxyError
 from checkrein.wire import sse
 from checkrein.wire.api import Api, Fields
-from checkrein.wire.content import opaque_tokens, read_content
+from checkrein.wire.content import read_content
+from checkrein.wire.opaque import measure
 from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, dumps_text, members
 from checkrein.wire.responses import reply, stream
@@ -50,19 +51,16 @@ class Responses(Api):
             answers, output = as_text(item.get("call_id") or item.get("id")), item.get("output")
             if kind == "shell_call_output":
                 return [MessagePart("tool", dumps_text(output), answers=answers, field="")]
-            text, tokens, opaque = read_content(output)
             field = "" if kind == "computer_call_output" else "output"
-            return [MessagePart("tool", text, (), answers, item.get("status") == "failed", tokens, opaque, field=field)]
+            failed = item.get("status") == "failed"
+            return [read_content(output).as_part("tool", answers=answers, error=failed, field=field)]
         if kind in ("message", "") and role is not None:
-            text, tokens, opaque = read_content(item.get("content"))
-            if role == "assistant":
-                return [MessagePart("assistant", text, opaque_tokens=tokens)]
-            return [
-                MessagePart("user" if role == "user" else "system", text, opaque_tokens=tokens, opaque_digest=opaque)
-            ]
+            content = read_content(item.get("content"))
+            return [content.as_part(role if role in ("assistant", "user") else "system")]
         # What the provider did during the model's turn goes with that turn; the rest is context.
         of_turn = kind == "reasoning" or kind.endswith(("_call", "_output"))
-        return [MessagePart("assistant" if of_turn else "system", opaque_tokens=opaque_tokens(item), field="")]
+        tokens, media = measure(item)
+        return [MessagePart("assistant" if of_turn else "system", opaque_tokens=max(tokens, 1), field="", media=media)]
 
     def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
         offered, complete = [], True

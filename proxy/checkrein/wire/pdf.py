@@ -1,0 +1,102 @@
+"""The number of pages in a PDF, and the amount of its text, for a bounded amount of work.
+
+Extracting text takes tens of milliseconds a page, so only a few pages are read: some spread evenly over the file, and
+the one with the longest content stream, which is likely to be the fullest.
+"""
+
+import io
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from checkrein.tokens.count import count_tokens
+
+if TYPE_CHECKING:
+    from pypdf import PageObject
+
+_SAMPLED_PAGES = 5
+_COMPARED_PAGES = 300
+_LONGEST_STREAM = 2 << 20
+_LONGEST_PAGE_TEXT = 200_000
+_CPU_SECONDS = 2.0
+_LIMITS = {
+    "zlib_maximum_output_length": _LONGEST_STREAM,
+    "lzw_maximum_output_length": _LONGEST_STREAM,
+    "brotli_maximum_output_length": _LONGEST_STREAM,
+    "run_length_maximum_output_length": _LONGEST_STREAM,
+    "array_based_stream_maximum_output_length": _LONGEST_STREAM,
+    "zlib_maximum_recovery_input_length": 100_000,
+    "stream_parsing_work_maximum_count": 200_000,
+    "xform_maximum_invocations_per_extraction": 50,
+    "page_tree_maximum_entries": 10_000,
+    "jbig2dec_binary": None,
+}
+
+_log = logging.getLogger(__name__)
+# pypdf logs each flaw of a file that it works around, with bytes of that file.
+logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+
+
+class _OutOfTime(BaseException):
+    """Not an `Exception`, because pypdf catches those and goes on."""
+
+
+class _TimedFile(io.BytesIO):
+    """A file that can be read only until the thread has used its share of processor time."""
+
+    def __init__(self, raw: bytes) -> None:
+        super().__init__(raw)
+        self._deadline = time.thread_time() + _CPU_SECONDS
+        self._reads = 0
+
+    def check_time(self, *_: object) -> None:
+        if time.thread_time() > self._deadline:
+            raise _OutOfTime
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._reads += 1
+        if not self._reads % 256:
+            self.check_time()
+        return super().read(size)
+
+
+def read_pdf(raw: bytes) -> tuple[int | None, int | None, int | None]:
+    """The pages, the likely tokens of text, and the most. Each is None if it could not be found out."""
+    import pypdf
+
+    file, count = _TimedFile(raw), None
+    try:
+        with pypdf.apply_configuration(None, **_LIMITS):
+            pages = list(pypdf.PdfReader(file).pages)
+            count = len(pages) or None
+            return count, *_text_tokens(pages, file)
+    except (Exception, _OutOfTime) as error:  # pypdf raises errors of any class for a damaged file.
+        _log.debug("The size of a PDF is not fully known: %s", type(error).__name__)
+        return count, None, None
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """Up to `most` indexes, one from the middle of each equal stretch."""
+    taken = min(count, most)
+    return [(2 * step + 1) * count // (2 * taken) for step in range(taken)]
+
+
+def _text_tokens(pages: "list[PageObject]", file: _TimedFile) -> tuple[int, int]:
+    def stream_length(index: int) -> int:
+        file.check_time()
+        contents = pages[index].get_contents()
+        return 0 if contents is None else len(contents.get_data())
+
+    def tokens(index: int) -> int:
+        text = pages[index].extract_text(visitor_operand_before=file.check_time)
+        if len(text) > _LONGEST_PAGE_TEXT:
+            raise ValueError("too much text on one page")
+        return count_tokens(text)
+
+    sample = {index: tokens(index) for index in _spread(len(pages), _SAMPLED_PAGES)}
+    total = sum(sample.values())
+    if len(sample) == len(pages):
+        return total, total
+    longest = max(_spread(len(pages), _COMPARED_PAGES), key=stream_length)
+    fullest = max(*sample.values(), 0 if longest in sample else tokens(longest))
+    return total * len(pages) // len(sample), fullest * len(pages)
