@@ -5,32 +5,61 @@ import contextlib
 import functools
 import json
 
+from msgspec.structs import replace
+
 from checkrein.api.history import ToolCall
+from checkrein.api.shell import MAX_CHARACTERS
+from checkrein.api.shell_calls import shell_commands
 from checkrein.conversation.clients.table import ClientTable
+from checkrein.conversation.shell_effects import Effects, code_effects, line_effects
 from checkrein.digests import call_digest, parsed_arguments
 from checkrein.wire.views import RawToolCall
 
-_COMMAND_ARGUMENTS = ("command", "cmd", "code", "script")
+_COMMAND_ARGUMENTS = ("command", "cmd", "code", "script", "commands")
 _LONGEST_COMMAND = 2_000
 _LONGEST_ECHO = 200_000
 
 
 def tool_call(action: RawToolCall, table: ClientTable) -> ToolCall:
-    """Each is read twice, in the reply and then in the next request, so short ones are remembered."""
+    """Classifies a call. Each is seen twice, in the reply and then in the next request, so short ones are cached."""
     return (_remembered if len(action.arguments) < _LONGEST_COMMAND else _read_call)(action, table)
 
 
 def _read_call(action: RawToolCall, table: ClientTable) -> ToolCall:
+    name = action.name
+    call = ToolCall(action.id, name, action.arguments, call_digest(name, action.arguments))
     command = _command(action.arguments)
     opening = command[:_LONGEST_COMMAND]
-    return ToolCall(
-        action.id,
-        action.name,
-        action.arguments,
-        call_digest(action.name, action.arguments),
-        reads_file=bool(table.is_read_tool(action.name) or any(read.search(opening) for read in table.read_commands)),
-        waits=bool(table.is_wait_tool(action.name) or any(wait.search(opening) for wait in table.wait_commands)),
-        finishes=bool(table.is_finishing_tool(action.name)),
+    line = shell_commands(call)
+    shell = line_effects(line) if line else Effects()
+    # What is not wholly shell may be code, in a notebook's cell or a Python agent's action.
+    code = Effects() if line and line.complete else code_effects(command[:MAX_CHARACTERS])
+    # A tool of an MCP server is named `mcp__server__tool`.
+    names = (name, name.rpartition("__")[2])
+    reads_file = (
+        shell.reads_file
+        or code.reads_file
+        or any(map(table.is_read_tool, names))
+        or any(pattern.search(opening) for pattern in table.read_commands)
+    )
+    waits = (
+        shell.waits
+        or code.waits
+        or any(map(table.is_wait_tool, names))
+        or any(pattern.search(opening) for pattern in table.wait_commands)
+    )
+    runs_program = (
+        shell.runs_program
+        or any(map(table.is_program_tool, names))
+        or any(pattern.search(opening) for pattern in table.program_commands)
+    )
+    return replace(
+        call,
+        reads_file=reads_file,
+        runs_program=runs_program and not reads_file,
+        searches=shell.searches or any(map(table.is_search_tool, names)),
+        waits=waits,
+        finishes=bool(table.is_finishing_tool(name)),
     )
 
 
@@ -38,6 +67,7 @@ _remembered = functools.lru_cache(256)(_read_call)
 
 
 def _command(arguments: str) -> str:
+    """The command or code of a call as one text, for the patterns of the client table."""
     try:
         parsed = parsed_arguments(arguments)
     except (ValueError, RecursionError):

@@ -92,8 +92,7 @@
   summaries: [Another language model started to solve this problem]
   # Newer models act by writing JavaScript for its tool `exec`, which prints a header and then each command's JSON.
   failures: ['Script failed\n', "unsupported call: "]
-  read_commands: ['\bcmd["'']?:\s*["''`](?:cat|nl|head|tail|sed -n|git show) ']
-  wait_commands: ['\A[^\n;]{0,80}\btools\.(?:write_stdin\(|exec_command\(\{\s*"?cmd"?:\s*["''`]sleep\b)']
+  wait_commands: ['\btools\.write_stdin\(']
   exit_statuses:
     - '(?m)^Process exited with code (-?\d+)$'
     - '(?s)\A\{.*"exit_code":\s*(-?\d+)'
@@ -145,12 +144,11 @@
   actions:
     - {start: '(?m)^Action: (?P<tool>[\w.-]+)\s*(?:<content>|Action Input:)?', end: "</content>"}
 
+# Shell commands are classified by `shell_effects.py`. A tool that is in none of these lists is treated with a read's care.
 - name: common tools
-  read_tools: [read, read_file, read_files, read_many_files, read_text_file, readfile, file_read, view, view_file, open_file, cat, get_file_contents]
-  read_commands:
-    # Not after a pipe, where these only page another command's output, and not writing to a file.
-    - '(?m)(?:^|&&|;|-l?c [''"]?)\s*!?(?:cat|nl|bat|less|more|head|tail|sed -n|git show|Get-Content) (?:2>|[^<>\n;&|])*(?:$|[;&|])'
-    - '\Aview\Z'
-    - '\.read_text\(|\bread_file\(|\bopen\([^)\n]{0,200}\)\.read'
-  wait_tools: [wait, "wait_*", "*_wait", sleep, poll, "poll_*", bashoutput, taskoutput, write_stdin]
-  wait_commands: ['\A\s*!?(?:sleep|wait)\b', '\A\s*(?:import time\s+)?time\.sleep\(']
+  read_tools:
+    [read, "read_*", readfile, "*_read", "*_read_file", view, "view_*", open, open_file, cat, get_file, "*get_file_content*",
+     notebookread, grep, "grep_*", search_file_content, search_files]
+  program_tools: [run_tests, run_test, runtests, run_pytest, pytest, run_build, run_linter]
+  search_tools: [grep, "grep_*", glob, "glob_*", find, "find_*", search, "search_*", "*_search", websearch, toolsearch]
+  wait_tools: [wait, "wait_*", "*_wait", "*_wait_for", sleep, poll, "poll_*", bashoutput, taskoutput, write_stdin]

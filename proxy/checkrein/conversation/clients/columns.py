@@ -107,11 +107,17 @@ class Client(_Columns):
     read_tools: list[str] = []
     """Globs for tools that read a file."""
     read_commands: list[Pattern] = []
-    """Commands that read a file."""
+    """Commands that read a file, besides those that the shell parser knows."""
+    program_tools: list[str] = []
+    """Globs for tools whose result is a program's output, and never a file's content, so that it may be tidied."""
+    program_commands: list[Pattern] = []
+    """Commands of that kind, besides those that the shell parser knows. A line that also reads a file is a read."""
+    search_tools: list[str] = []
+    """Globs for tools that look for something, so that finding nothing is no failure."""
     wait_tools: list[str] = []
     """Globs for tools that only wait or poll."""
     wait_commands: list[Pattern] = []
-    """Commands that only wait."""
+    """Commands that wait, besides those that the shell parser knows."""
     compaction: list[str] = []
     """Text in the system prompt or the last message of its requests to summarise its own history."""
     compaction_marks: list[Pattern] = []

@@ -71,6 +71,9 @@ class ClientTable:
         self.read_commands, self.wait_commands = patterns("read_commands"), _joined(patterns("wait_commands"))
         self.final_commands, self.compaction_marks = patterns("final_commands"), patterns("compaction_marks")
         self.is_read_tool, self.is_wait_tool = names("read_tools"), names("wait_tools")
+        self.is_program_tool = names("program_tools")
+        self.program_commands = patterns("program_commands")
+        self.is_search_tool = names("search_tools")
         self.is_finishing_tool = names("finishing_tools")
         self.wrappers = [tag for row in rows for tag in row.wrappers]
         self.echoes = [row.echo for row in rows if row.echo]
