@@ -1,27 +1,122 @@
 """Usage as OpenAI's two APIs, and the servers that copy them, report it."""
 
-from checkrein.wire.rawjson import Json, as_count, as_object
+from collections.abc import Mapping
+
+from checkrein.wire.rawjson import Json, as_count, as_name, as_object
 from checkrein.wire.usage import Usage
 
+# The breakdowns of the input and the output. Tokens under any other name are of an unknown kind, and mark the call.
+INPUT_DETAILS = frozenset(
+    {"text_tokens", "audio_tokens", "image_tokens", "video_tokens"}
+    | {"cached_tokens", "cache_write_tokens", "cache_creation_tokens"}
+)
+OUTPUT_DETAILS = frozenset(
+    {"text_tokens", "audio_tokens", "image_tokens", "video_tokens", "reasoning_tokens"}
+    | {"accepted_prediction_tokens", "rejected_prediction_tokens"}
+)
+_XAI_TICKS_PER_USD = 1e10
 
-def openai_bill(usage: Json) -> tuple[Usage, ...]:
+
+def openai_bill(
+    usage: Json, reply: Json | None = None, tool_uses: Mapping[str, int] | None = None
+) -> tuple[Usage, ...]:
+    """`reply` is the object that holds `usage`, and `tool_uses` what was counted from its output."""
     prompt = _first(usage, "prompt_tokens", "input_tokens")
     output = _first(usage, "completion_tokens", "output_tokens")
     total = _first(usage, "total_tokens")
-    if not (prompt or output or total):
+    stated = stated_usd(usage)
+    if not (prompt or output or total or stated):
         return ()  # No call is free of tokens: a server that reports zeros doesn't count.
     if not prompt:
         prompt = max(total - output, 0)
     # Gemini leaves thinking out of the completion, but not out of the total.
     output = max(output, total - prompt)
-    details = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    read = _first(details, "cached_tokens") or _first(usage, "prompt_cache_hit_tokens", "cached_tokens")
-    written = _first(details, "cache_write_tokens", "cache_creation_tokens") or _first(
+    inputs = as_object(
+        usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or usage.get("input_token_details")
+    )
+    outputs = as_object(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    read = _first(inputs, "cached_tokens") or _first(
+        usage, "prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens"
+    )
+    written = _first(inputs, "cache_write_tokens", "cache_creation_tokens") or _first(
         usage, "cache_creation_input_tokens"
     )
+    lifetimes = as_object(inputs.get("cache_write_tokens_details") or inputs.get("cache_creation_token_details"))
+    long = long_cache_writes(lifetimes)
     read = min(read, prompt)
-    written = min(written, prompt - read)
-    return (Usage(prompt - read - written, read, written, output),)
+    written = min(max(written, long), prompt - read)
+    fresh = prompt - read - written
+    cached = as_object(inputs.get("cached_tokens_details"))
+    cached_audio = min(_first(cached, "audio_tokens"), read)
+    cached_images = min(_first(cached, "image_tokens"), read - cached_audio)
+    reply = reply or {}
+    part = Usage(
+        input=fresh,
+        cache_read=read,
+        cache_write=written,
+        output=output,
+        long_cache_write=min(long, written),
+        audio_input=min(max(_first(inputs, "audio_tokens") - cached_audio, 0), fresh),
+        image_input=min(max(_first(inputs, "image_tokens") - cached_images, 0), fresh),
+        video_input=min(_first(inputs, "video_tokens"), fresh),
+        audio_cache_read=cached_audio,
+        image_cache_read=cached_images,
+        audio_output=_first(outputs, "audio_tokens"),
+        image_output=_first(outputs, "image_tokens"),
+        video_output=_first(outputs, "video_tokens"),
+        reasoning=_first(outputs, "reasoning_tokens") or _first(usage, "reasoning_tokens"),
+        unknown_input=unknown_tokens(inputs, INPUT_DETAILS),
+        unknown_output=unknown_tokens(outputs, OUTPUT_DETAILS),
+        citations=_first(usage, "citation_tokens"),
+        tool_uses={**(tool_uses or {}), **reported_tool_uses(usage)},
+        tier=as_name(reply.get("service_tier") or usage.get("service_tier")),
+        speed=as_name(usage.get("speed")),
+        region=as_name(usage.get("inference_geo")),
+        served_model=as_name(reply.get("model")),
+        stated_usd=stated,
+    )
+    return (part,)
+
+
+def stated_usd(usage: Json) -> float | None:
+    """The cost that OpenRouter, Perplexity, DeepInfra and xAI put beside the tokens."""
+    if (ticks := as_count(usage.get("cost_in_usd_ticks"))) is not None:
+        return ticks / _XAI_TICKS_PER_USD
+    stated = usage.get("cost", usage.get("estimated_cost"))
+    cost = _dollars(as_object(stated).get("total_cost", stated))
+    if cost is None or not usage.get("is_byok"):
+        return cost
+    # With the user's own key, `cost` is OpenRouter's fee alone.
+    upstream = _dollars(as_object(usage.get("cost_details")).get("upstream_inference_cost"))
+    return cost + upstream if upstream else None
+
+
+def reported_tool_uses(usage: Json) -> dict[str, int]:
+    """Counters such as `web_search_requests` (Anthropic) or `web_search_calls` (xAI), by the tool's name."""
+    counters = {
+        "web_search": usage.get("num_search_queries"),
+        "search_source": usage.get("num_sources_used"),
+        **as_object(usage.get("server_side_tool_usage_details")),
+        **as_object(usage.get("server_tool_use")),
+    }
+    return {
+        as_name(name).removesuffix("_requests").removesuffix("_calls"): count
+        for name, value in counters.items()
+        if (count := as_count(value))
+    }
+
+
+def long_cache_writes(by_lifetime: Json) -> int:
+    """Only a lifetime in minutes, as in `ttl_30m_tokens` or `ephemeral_5m_input_tokens`, has the lower price."""
+    return sum(as_count(count) or 0 for name, count in by_lifetime.items() if "m_" not in name)
+
+
+def unknown_tokens(counts: Json, known: frozenset[str]) -> int:
+    return sum(as_count(counts[name]) or 0 for name in counts.keys() - known if name.endswith("_tokens"))
+
+
+def _dollars(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e6 else None
 
 
 def _first(values: Json, *names: str) -> int:

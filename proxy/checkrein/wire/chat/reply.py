@@ -47,7 +47,7 @@ def read(body: Json) -> ParsedResponse:
         tool_calls=actions_of(message),
         other_output=reasoning_of(message) + rest,
         cut=any(choice.get("finish_reason") == "length" for choice in (first, *others)),
-        bill=openai_bill(as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage"))),
+        bill=openai_bill(as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage")), body),
         tier=as_name(body.get("service_tier")),
     )
 

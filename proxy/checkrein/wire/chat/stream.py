@@ -95,6 +95,8 @@ _texts_in = sse.plain_events(_TextChunk)
 class Reader(StreamReader):
     def __init__(self) -> None:
         self._first: Json = {}
+        self._served: Json = {}
+        """The model and the service tier, as the latest chunk to name them has them."""
         self._text: list[str] = []
         self._other: list[str] = []
         self._calls: list[_Call] = []
@@ -112,6 +114,9 @@ class Reader(StreamReader):
     def take(self, data: Json) -> EventKind:
         if not self._first and data.get("id"):
             self._first = data
+        for name in ("model", "service_tier"):
+            if data.get(name):
+                self._served[name] = data[name]
         usage = data.get("usage") or as_object(data.get("x_groq")).get("usage")
         if usage:
             merge_usage(self._usage, usage)
@@ -192,6 +197,6 @@ class Reader(StreamReader):
             tool_calls=tuple(RawToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls),
             other_output="".join(self._other),
             cut=self._cut,
-            bill=openai_bill(self._usage),
-            tier=as_name(self._first.get("service_tier")),
+            bill=openai_bill(self._usage, self._served),
+            tier=as_name(self._served.get("service_tier")),
         )

@@ -2,9 +2,9 @@
 
 import secrets
 
+from checkrein.wire.messages.usage import bill_of as bill_of
 from checkrein.wire.rawjson import (
     Json,
-    as_count,
     as_name,
     as_object,
     as_objects,
@@ -12,7 +12,6 @@ from checkrein.wire.rawjson import (
     dumps_text,
     loads,
 )
-from checkrein.wire.usage import Usage
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
 _ERROR_TYPES = {
@@ -35,23 +34,6 @@ def action_of(block: Json) -> RawToolCall:
     return RawToolCall(as_text(block.get("id")), as_text(block.get("name")), dumps_text(block.get("input", {})))
 
 
-def _usage(usage: Json) -> Usage:
-    return Usage(
-        input=as_count(usage.get("input_tokens")) or 0,
-        cache_read=as_count(usage.get("cache_read_input_tokens")) or 0,
-        cache_write=as_count(usage.get("cache_creation_input_tokens")) or 0,
-        output=as_count(usage.get("output_tokens")) or 0,
-        long_cache_write=as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0,
-        model=as_name(usage.get("model")),
-    )
-
-
-def bill_of(usage: Json) -> tuple[Usage, ...]:
-    # Where there are iterations, the top level leaves some of them out.
-    bill = tuple(map(_usage, as_objects(usage.get("iterations")) or [usage]))
-    return bill if any(part.all_input or part.output for part in bill) else ()
-
-
 def read(body: Json) -> ParsedResponse:
     blocks = as_objects(body.get("content"))
     return ParsedResponse(
@@ -60,7 +42,7 @@ def read(body: Json) -> ParsedResponse:
         tool_calls=tuple(action_of(block) for block in blocks if block.get("type") == "tool_use"),
         other_output="".join(as_text(block.get("thinking")) for block in blocks),
         cut=body.get("stop_reason") == "max_tokens",
-        bill=bill_of(as_object(body.get("usage"))),
+        bill=bill_of(as_object(body.get("usage")), as_name(body.get("model"))),
     )
 
 

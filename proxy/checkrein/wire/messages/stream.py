@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
-from checkrein.wire.messages.reply import action_of, bill_of
+from checkrein.wire.messages.reply import action_of
+from checkrein.wire.messages.usage import bill_of
 from checkrein.wire.openai_usage import merge_usage
 from checkrein.wire.rawjson import (
     Json,
@@ -89,6 +90,7 @@ _texts_in = sse.plain_events(_TextEvent, "content_block_delta")
 class Reader(StreamReader):
     def __init__(self) -> None:
         self._id = ""
+        self._model = ""
         self._blocks: list[_Block] = []
         self._by_index: dict[int | None, _Block] = {}
         self._usage: Json = {}
@@ -118,6 +120,7 @@ class Reader(StreamReader):
         if kind == "message_start":
             message = as_object(data.get("message"))
             self._id = as_name(message.get("id"))
+            self._model = as_name(message.get("model"))
             merge_usage(self._usage, message.get("usage"))
             # A call that the model's own code makes comes whole, in the opening event.
             self._blocks += map(_Block, as_objects(message.get("content")))
@@ -147,5 +150,10 @@ class Reader(StreamReader):
             else:
                 other.append(content)
         return ParsedResponse(
-            self._id, "\n".join(texts), tuple(tool_calls), "".join(other), self._cut, bill_of(self._usage)
+            id=self._id,
+            text="\n".join(texts),
+            tool_calls=tuple(tool_calls),
+            other_output="".join(other),
+            cut=self._cut,
+            bill=bill_of(self._usage, self._model),
         )

@@ -4,8 +4,8 @@ import secrets
 import time
 
 from checkrein.wire.content import read_content
-from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import Json, as_name, as_object, as_objects, as_text, dumps_text
+from checkrein.wire.responses.usage import bill_of
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
 # Calls that the client runs, and the field that holds their arguments. The provider runs every other kind itself.
@@ -47,7 +47,7 @@ def read(body: Json) -> ParsedResponse:
         tool_calls=tuple(action for item in output if (action := action_of(item)) and action.id not in answered),
         other_output="".join(as_text(part.get("text")) for part in thoughts),
         cut=as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens",
-        bill=openai_bill(as_object(body.get("usage"))),
+        bill=bill_of(body, output),
         tier=as_name(body.get("service_tier")),
         running=body.get("status") in ("queued", "in_progress"),
     )

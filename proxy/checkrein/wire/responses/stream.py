@@ -10,6 +10,7 @@ from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.content import read_content
 from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text
 from checkrein.wire.responses.reply import action_of, message_item, read
+from checkrein.wire.responses.usage import bill_of
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
 _OPENING = ("response.created", "response.in_progress", "response.queued")
@@ -154,6 +155,7 @@ class Reader(StreamReader):
         parsed.running = parsed.running and self._response.get("background") is True
         if not self._response.get("output"):
             # The stream broke off, or its server doesn't repeat the output at the end.
+            parsed.bill = bill_of(self._response, list(self._items.values()))
             parsed.text = "\n".join(text for _, text in self.messages())
             for index, item in self._items.items():
                 streamed = "".join(self._deltas.get(index, ()))
