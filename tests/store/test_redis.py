@@ -192,12 +192,24 @@ async def test_many_reads_at_once_are_all_answered(server, opened):
     assert await asyncio.gather(*(store.events("run", 0, 1) for _ in range(150))) == [[]] * 150
 
 
-async def test_a_server_that_may_forget_spend_is_pointed_out(server, client, opened):
+async def test_a_server_that_may_evict_spend_is_refused_but_can_be_looked_at(server, client):
+    client.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru")
+    with pytest.raises(SetupError, match="noeviction"):
+        await open_store(server.url)
+    await (await open_store(server.url, create=False)).close()
+
+
+async def test_a_server_that_hides_its_settings_is_refused(server, client):
+    client.execute_command("ACL", "SETUSER", "default", "-info")
+    with pytest.raises(SetupError, match="INFO"):
+        await open_store(server.url)
+
+
+async def test_a_server_that_a_crash_would_empty_is_pointed_out(server, client, opened):
     assert (await opened(server.url)).warnings == []
-    client.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru", "appendonly", "no")
-    evicts, crashes = (await opened(server.url)).warnings
-    assert "noeviction" in evicts
-    assert "appendonly" in crashes
+    client.config_set("appendonly", "no")
+    (warning,) = (await opened(server.url)).warnings
+    assert "appendonly" in warning
 
 
 async def test_a_newer_format_is_refused(server, client):

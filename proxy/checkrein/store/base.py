@@ -1,27 +1,32 @@
-"""The interface of a store, and the batching that all of them share."""
+"""The interface of a store, and the group commit that all of them share."""
 
 import asyncio
 import functools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
 from checkrein.errors import StoreError
+from checkrein.store.counters import CounterRow, Counts, Guard, GuardError, added, check_field
 
-FORMAT = 1
+FORMAT = 2
 """The version of what is stored. A change that older records can't be read under needs a migration and a new number."""
 
 _LARGEST_BATCH = 128
-# While transactions come in company, a batch waits this long for more. A caller that is alone never waits.
+# Group commit: under load, transactions that arrive within this time share one commit. A lone caller never waits.
 _GROUP_COMMIT_SECONDS = 0.003
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
 Read = Callable[[str], bytes | None]
 Prefetch = Callable[[list[str]], None]
+ReadCounters = Callable[[CounterRow, bool], Counts]
+"""Takes a row, and whether its values must be fresh."""
+Position = tuple[float, str]
+"""A record's place in the listing of its kind: its rank, then its key."""
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -34,7 +39,7 @@ _encode = msgspec.json.Encoder().encode
 _decoder: Callable[[type], Any] = functools.cache(msgspec.json.Decoder)
 
 
-def decode(kind: type[T], raw: bytes) -> T:
+def decode(kind: type[T], raw: bytes | str) -> T:
     try:
         return _decoder(kind).decode(raw)  # type: ignore[no-any-return]
     except ValueError as error:
@@ -58,6 +63,8 @@ def _without_surrogates(value: Any) -> Any:
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):
+    """An encoded record, as a store is given it."""
+
     value: bytes
     expires: float
     rank: float | None
@@ -65,26 +72,39 @@ class Row(msgspec.Struct, frozen=True, gc=False):
 
 
 class Writes(msgspec.Struct):
+    """All that one commit changes."""
+
     rows: dict[str, Row | None] = {}
     events: list[tuple[str, int, bytes]] = []
     """Session, number, event. A session's events and contents go when its record expires."""
     contents: list[tuple[str, str, bytes]] = []
     """Session, digest, bytes."""
+    additions: dict[CounterRow, Counts] = {}
+    counter_expiries: dict[str, float] = {}
+    """By group. A group's expiry is only ever moved later."""
+    guards: list[Guard] = []
+    """Conditions on the stored counters, before any of `additions`."""
+
+
+def _storable(key: str) -> str:
+    # A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch.
+    return key if key.isascii() else key.encode(errors="backslashreplace").decode()
 
 
 def _name(kind: type[Record], key: str) -> str:
-    # A client's id may hold a lone surrogate, which no store can take, and which would fail the whole batch.
-    return f"{kind.kind}:{key if key.isascii() else key.encode(errors='backslashreplace').decode()}"
+    return f"{kind.kind}:{_storable(key)}"
 
 
 class Transaction:
     """Reads see the transaction's own writes. The work may be run again, so it must change nothing else."""
 
-    def __init__(self, now: float, read: Read, prefetch: Prefetch | None) -> None:
+    def __init__(self, now: float, read: Read, read_counters: ReadCounters, prefetch: Prefetch | None) -> None:
         self.now = now
         self.writes = Writes()
         self._read = read
+        self._read_counters = read_counters
         self._prefetch = prefetch
+        self._guards: list[Guard] = []
 
     def get(self, kind: type[R], key: str) -> R | None:
         name, rows = _name(kind, key), self.writes.rows
@@ -105,8 +125,59 @@ class Transaction:
     def delete(self, kind: type[Record], key: str) -> None:
         self.writes.rows[_name(kind, key)] = None
 
+    def add(self, group: str, amounts: Mapping[str, int], expires: float, key: str = "") -> None:
+        """Adds to counters, which start at zero. The group is kept until the latest `expires` that it was given."""
+        for field, amount in amounts.items():
+            check_field(field)
+            if type(amount) is not int:
+                raise TypeError(f"The counter {field} takes whole numbers, not {amount!r}.")
+        writes, row = self.writes, (_storable(group), _storable(key))
+        writes.additions[row] = added(writes.additions.get(row, {}), amounts)
+        writes.counter_expiries[row[0]] = max(expires, writes.counter_expiries.get(row[0], expires))
+
+    def counters(self, group: str, key: str = "", *, fresh: bool = False) -> Counts:
+        """The counters that are not zero. Reading them never makes the commit conflict.
+
+        On Redis they may lack what other replicas added in the last second. `fresh` asks the server, which costs a
+        round trip and another run of the work.
+        """
+        row = _storable(group), _storable(key)
+        return added(self._read_counters(row, fresh), self.writes.additions.get(row, {}))
+
+    def guard(self, group: str, fields: Iterable[str], at_most: int, key: str = "") -> None:
+        """Commits only if these counters, with all that this work adds, come to `at_most` or less together.
+
+        Otherwise the work runs again on fresh values. If it breaks its guard on those too, it gets `GuardError`.
+        """
+        self._guards.append(Guard((_storable(group), _storable(key)), tuple(fields), int(at_most)))
+
+    def run(self, work: Callable[["Transaction"], T]) -> T:
+        """Runs one piece of work on top of the earlier ones. If it raises, it leaves no writes."""
+        writes = self.writes
+        before = writes.rows.copy(), writes.additions.copy(), writes.counter_expiries.copy()
+        events, contents, guards = len(writes.events), len(writes.contents), len(writes.guards)
+        try:
+            result = work(self)
+            writes.guards += map(self._checked, self._guards)
+        except BaseException:
+            writes.rows, writes.additions, writes.counter_expiries = before
+            del writes.events[events:], writes.contents[contents:], writes.guards[guards:]
+            raise
+        finally:
+            self._guards.clear()
+        return result
+
+    def _checked(self, guard: Guard) -> Guard:
+        """Restates a guard as a condition on the stored values, so that later work in the batch can't affect it."""
+        room = guard.at_most - guard.total(self.writes.additions.get(guard.row, {}))
+        if all(guard.total(self._read_counters(guard.row, fresh)) > room for fresh in (False, True)):
+            raise GuardError(f"{' + '.join(guard.fields)} of {guard.row[0]} would pass {guard.at_most}.")
+        return Guard(guard.row, guard.fields, room)
+
 
 class Job(msgspec.Struct):
+    """A transaction that waits for its commit."""
+
     work: Callable[[Transaction], Any]
     durable: bool
     done: asyncio.Future[Any]
@@ -114,22 +185,23 @@ class Job(msgspec.Struct):
     error: Exception | None = None
 
 
-class Unread(BaseException):
-    """Raised through the work by a remote store, which fetches these names and runs the work again."""
+class NotFetched(BaseException):
+    """Raised through the work by a remote store, which fetches these records and counters and runs the work again."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], counters: list[CounterRow]) -> None:
         self.names = names
+        self.counters = counters
 
 
 class Store(ABC):
-    """Transactions that arrive together are committed together, which shares the cost of a sync or a round trip."""
+    """Runs transactions atomically, by group commit: those that arrive together share one sync or round trip."""
 
     def __init__(self) -> None:
         self.clock: Callable[[], float] = time.time
         self.warnings: list[str] = []
-        """What in its set-up could make it forget spend."""
+        """Settings under which a crash of the store itself would lose recorded spend."""
         self.on_failure: Callable[[StoreError], None] = lambda error: None
-        """Hears of each transaction that the store fails."""
+        """Called for each transaction that the store fails."""
         self._queue: list[Job] = []
         self._is_busy = False
         self._worker: asyncio.Task[None] | None = None
@@ -175,33 +247,45 @@ class Store(ABC):
             else:
                 job.done.set_exception(job.error)
 
-    def _run(self, batch: Sequence[Job], read: Read, prefetch: Prefetch | None = None) -> Writes:
+    def _run(
+        self, batch: Sequence[Job], read: Read, read_counters: ReadCounters, prefetch: Prefetch | None = None
+    ) -> Writes:
         """Runs each job on top of those before it. One that raises leaves no writes."""
-        transaction = Transaction(self.clock(), read, prefetch)
-        writes = transaction.writes
-        unread: list[str] = []
+        transaction = Transaction(self.clock(), read, read_counters, prefetch)
+        needed = NotFetched([], [])
         for job in batch:
-            rows, events, contents = writes.rows.copy(), len(writes.events), len(writes.contents)
             try:
-                job.result, job.error = job.work(transaction), None
-                continue
-            except Unread as missing:
-                unread += missing.names
+                job.result, job.error = transaction.run(job.work), None
+            except NotFetched as missing:
+                needed.names += missing.names
+                needed.counters += missing.counters
             except Exception as error:
                 job.error = error
-            writes.rows = rows
-            del writes.events[events:], writes.contents[contents:]
-        if unread:
-            raise Unread(unread)
-        return writes
+        if needed.names or needed.counters:
+            raise needed
+        return transaction.writes
 
     @abstractmethod
     async def _commit(self, batch: Sequence[Job]) -> None:
         """Calls `_run` and stores its writes, all or none. Raises `StoreError`."""
 
-    @abstractmethod
-    async def ranked(self, kind: type[R], below: tuple[float, str] | None, limit: int) -> list[tuple[float, str, R]]:
+    async def ranked(self, kind: type[R], below: Position | None, limit: int) -> list[tuple[float, str, R]]:
         """Lists records by rank and then key, highest first, starting under `below`."""
+        return [(rank, key, decode(kind, raw)) for rank, key, raw in await self.ranked_json(kind, below, limit)]
+
+    @abstractmethod
+    async def ranked_json(
+        self, kind: type[Record], below: Position | None, limit: int
+    ) -> Sequence[tuple[float, str, bytes | str]]:
+        """The same, not decoded, for a reader who needs little of each record."""
+
+    @abstractmethod
+    async def counter_groups(self, names: Sequence[str]) -> set[str]:
+        """Those of these groups that exist."""
+
+    @abstractmethod
+    async def counter_rows(self, group: str) -> dict[str, str]:
+        """A group's rows by key, each as JSON, as they were at one moment."""
 
     @abstractmethod
     async def events(self, session: str, after: int, limit: int) -> list[bytes]:

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from checkrein.store.base import Transaction, encode
 from checkrein.store.events import EditEvent, Event, StopEvent, UsageEvent
-from checkrein.store.records import Charge, Session
+from checkrein.store.records import DAY, Charge, Lease, Session
+from checkrein.store.totals import add_to_totals
 
 
 def save_session(transaction: Transaction, session: Session, events: Sequence[Event] = (), thread: int = 0) -> None:
+    """Appends the events to the journal, adds them to the daily totals, and writes the session."""
     for event in events:
         session.events += 1
         event.number, event.time, event.thread = session.events, transaction.now, thread
@@ -16,10 +18,30 @@ def save_session(transaction: Transaction, session: Session, events: Sequence[Ev
             session.edited_by.append(event.policy)
         elif isinstance(event, StopEvent) and event.policy not in session.stopped_by:
             session.stopped_by.append(event.policy)
+        elif isinstance(event, UsageEvent):
+            note_model(session, event)
+        add_to_totals(transaction, session, event, _corrected_charge(transaction, event))
     session.updated = transaction.now
+    put_session(transaction, session)
+
+
+def put_session(transaction: Transaction, session: Session) -> None:
     # A call in flight must find its session when it settles, however short the retention.
-    keep = max(session.retention, 2 * 86_400) if session.held.calls else session.retention
-    transaction.put(session.id, session, transaction.now + keep, rank=session.created)
+    keep = max(session.retention, 2 * DAY) if session.held.calls else session.retention
+    transaction.put(session.id, session, session.updated + keep, rank=session.created)
+
+
+def note_model(session: Session, event: UsageEvent) -> None:
+    charge = event.charge
+    if event.model and event.model not in session.models and (charge.calls or charge.tokens or charge.picos):
+        session.models.append(event.model)
+
+
+def _corrected_charge(transaction: Transaction, event: Event) -> Charge | None:
+    """What a `late` event corrects. The call's lease has it, and is deleted only after the event is saved."""
+    if isinstance(event, UsageEvent) and event.result == "late" and (lease := transaction.get(Lease, event.call)):
+        return lease.if_lost
+    return None
 
 
 def rebuild_totals(events: Iterable[Event]) -> Charge:

@@ -16,19 +16,20 @@ from pathlib import Path
 from typing import Any
 
 from checkrein.errors import SetupError, StoreError
-from checkrein.store.base import FORMAT, Job, R, Row, Store, T, Writes, decode
-from checkrein.telemetry.logs import log
+from checkrein.store.base import FORMAT, Job, Position, Record, Row, Store, T, Writes, decode, encode
+from checkrein.store.counters import CounterRow, Counts, added
+from checkrein.store.migration import NOT_STARTED, PROGRESS
 
-_APPLICATION_ID = 0x636B726E
+APPLICATION_ID = 0x636B726E
 _LOCK_SECONDS = 5.0
-_KNOWN_BYTES = 2 << 20
+_CACHE_BYTES = 2 << 20
 _SWEEP_ROWS = 200
 _LARGE_WRITE = 1 << 18
 _LOG_BYTES = 8 << 20
-_COMMITS_BETWEEN_LOOKS = 16
+_COMMITS_BETWEEN_LOG_CHECKS = 16
 
-# The statements that take a store from each format to the next.
-_MIGRATIONS: list[list[str]] = [
+# The statements that take the tables from each format to the next. `migration.py` then converts what is in them.
+_SCHEMA_CHANGES: list[list[str]] = [
     [
         "CREATE TABLE records (name TEXT PRIMARY KEY, value BLOB NOT NULL, expires REAL, kind TEXT, rank REAL)",
         "CREATE INDEX records_by_expiry ON records (expires)",
@@ -36,7 +37,15 @@ _MIGRATIONS: list[list[str]] = [
         "CREATE TABLE events (session TEXT, number INTEGER, event BLOB NOT NULL, PRIMARY KEY (session, number))"
         " WITHOUT ROWID",
         "CREATE TABLE contents (session TEXT, digest TEXT, content BLOB NOT NULL, PRIMARY KEY (session, digest))",
-        f"PRAGMA application_id = {_APPLICATION_ID}",
+        f"PRAGMA application_id = {APPLICATION_ID}",
+    ],
+    [
+        # This also fences off a process of format 1 that has the file open: its reads and writes name the old column.
+        "ALTER TABLE records RENAME COLUMN value TO json",
+        "CREATE TABLE counter_groups (name TEXT PRIMARY KEY, expires REAL NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX counter_groups_by_expiry ON counter_groups (expires)",
+        # As JSON, since SQLite's integers end at 2^63.
+        "CREATE TABLE counters (name TEXT, key TEXT, json TEXT NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID",
     ],
 ]
 
@@ -45,8 +54,8 @@ def _is_busy(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
-def _patiently(action: Callable[[], T]) -> T:
-    """SQLite's own waiting backs off to a tenth of a second, and a busy neighbour would starve this process."""
+def _retry_while_locked(action: Callable[[], T]) -> T:
+    """SQLite's own waiting backs off to a tenth of a second, and a busy process would starve this one."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:
@@ -58,6 +67,8 @@ def _patiently(action: Callable[[], T]) -> T:
 
 
 class SqliteStore(Store):
+    """The default store. A commit holds the write lock, so all that it reads is current."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
@@ -67,7 +78,7 @@ class SqliteStore(Store):
                 os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
             self._writer = self._connect()
             try:
-                _patiently(self._migrate)
+                _retry_while_locked(self._set_up)
             except (sqlite3.Error, SetupError):
                 self._writer.close()
                 raise
@@ -77,21 +88,21 @@ class SqliteStore(Store):
             cause = error.strerror if isinstance(error, OSError) else error
             raise SetupError(f"Can't use the store at {path}: {cause}. Name a writable one with --store.") from None
         self._writing = ThreadPoolExecutor(1, "sqlite-writer")
-        self._parsed = ThreadPoolExecutor(1, "sqlite-reader")
+        self._reading = ThreadPoolExecutor(1, "sqlite-reader")
         self._durable: bool | None = None
         self._lock = asyncio.Lock()
-        self._forget()
+        self._clear_cache()
         self._commits = 0
         self._checkpoint_is_due = self._checkpoint_fails = False
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
 
-    def _migrate(self) -> None:
+    def _set_up(self) -> None:
         execute = self._writer.execute
         # One statement, so that another process's first start is seen whole or not at all.
         owner, tables = execute("SELECT * FROM pragma_application_id, (SELECT count(*) FROM sqlite_master)").fetchone()
-        if (owner or tables) and owner != _APPLICATION_ID:
+        if (owner or tables) and owner != APPLICATION_ID:
             raise SetupError(f"{self._path} is another program's database. Name a different file with --store.")
         execute("PRAGMA journal_mode = WAL")
         # See `_checkpoint`. The log is cut back to its limit whenever it starts over, so a longer file is a full log.
@@ -106,22 +117,31 @@ class SqliteStore(Store):
                 raise SetupError(
                     f"{self._path} has format {version}, and this release reads {FORMAT}. Upgrade checkrein."
                 )
-            for statements in _MIGRATIONS[version:]:
+            for statements in _SCHEMA_CHANGES[version:]:
                 for statement in statements:
                     execute(statement)
+            if 0 < version < FORMAT:
+                execute("INSERT INTO records (name, json) VALUES (?, ?)", (PROGRESS, NOT_STARTED))
             execute(f"PRAGMA user_version = {FORMAT}")
 
     def _failure(self, error: sqlite3.Error) -> StoreError:
         return StoreError(f"The SQLite store failed: {error}.")
 
     def _read(self, name: str) -> bytes | None:
-        if known := self._known.get(name):
-            return known.value
+        if cached := self._cache.get(name):
+            return cached.value
         try:
-            row = self._writer.execute("SELECT value FROM records WHERE name = ?", (name,)).fetchone()
+            row = self._writer.execute("SELECT json FROM records WHERE name = ?", (name,)).fetchone()
         except sqlite3.Error as error:
             raise self._failure(error) from None
         return row[0] if row else None
+
+    def _read_counters(self, row: CounterRow, fresh: bool = True) -> Counts:
+        try:
+            found = self._writer.execute("SELECT json FROM counters WHERE name = ? AND key = ?", row).fetchone()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+        return decode(Counts, found[0]) if found else {}
 
     async def _commit(self, batch: Sequence[Job]) -> None:
         durable = any(job.durable for job in batch)
@@ -129,9 +149,9 @@ class SqliteStore(Store):
             try:
                 await self._open_transaction(durable)
                 version = self._writer.execute("PRAGMA data_version").fetchone()  # Another process's writes change it.
-                if version != self._version or self._known_bytes > _KNOWN_BYTES:
-                    self._forget(version)
-                writes = self._run(batch, self._read)
+                if version != self._version or self._cache_bytes > _CACHE_BYTES:
+                    self._clear_cache(version)
+                writes = self._run(batch, self._read, self._read_counters)
                 if not self._writer.in_transaction:
                     # SQLite may roll back when a read fails. Each write would then be committed by itself.
                     raise sqlite3.OperationalError("a read failed, and the transaction was rolled back")
@@ -144,34 +164,34 @@ class SqliteStore(Store):
                 else:
                     self._writer.commit()
             except sqlite3.Error as error:
-                self._forget()
+                self._clear_cache()
                 # On a full disk, a log that starts over has room.
                 self._checkpoint_is_due |= not _is_busy(error)
                 raise self._failure(error) from None
             finally:
                 if self._writer.in_transaction:
-                    self._forget()
+                    self._clear_cache()
                     self._writer.rollback()
 
-    def _forget(self, version: object = None) -> None:
+    def _clear_cache(self, version: object = None) -> None:
         self._version = version
-        self._known: dict[str, Row] = {}
+        self._cache: dict[str, Row] = {}
         """The rows that this connection wrote last."""
-        self._known_bytes = 0
+        self._cache_bytes = 0
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._writing, work)
 
     async def _open_transaction(self, durable: bool) -> None:
         self._commits += 1
-        if self._checkpoint_is_due or (self._commits % _COMMITS_BETWEEN_LOOKS == 0 and self._log_is_full()):
+        if self._checkpoint_is_due or (self._commits % _COMMITS_BETWEEN_LOG_CHECKS == 0 and self._log_is_full()):
             await self._checkpoint()
         try:
             self._begin(durable)
         except sqlite3.OperationalError as error:
             if not _is_busy(error):
                 raise
-            await self._in_thread(lambda: _patiently(lambda: self._begin(durable)))
+            await self._in_thread(lambda: _retry_while_locked(lambda: self._begin(durable)))
 
     def _begin(self, durable: bool) -> None:
         if durable is not self._durable:
@@ -192,7 +212,7 @@ class SqliteStore(Store):
         SQLite's automatic checkpoint lets other processes write meanwhile. Then it never catches up, and the log grows
         without end; and before SQLite 3.51.3 that race can corrupt the file (the "WAL-reset bug").
         """
-        await self._in_thread(lambda: _patiently(lambda: self._begin(False)))
+        await self._in_thread(lambda: _retry_while_locked(lambda: self._begin(False)))
         self._checkpoint_is_due = False
         try:
             await self._query("PRAGMA wal_checkpoint(PASSIVE)")
@@ -200,20 +220,20 @@ class SqliteStore(Store):
         except StoreError as error:
             # Nothing is lost, and commits go on for as long as the log can grow.
             if not self._checkpoint_fails:
-                log(logging.WARNING, "checkpoint_failed", cause=error.message)
+                logging.getLogger(__name__).warning("checkpoint_failed", extra={"fields": {"cause": error.message}})
             self._checkpoint_fails = True
         finally:
             self._writer.rollback()
 
     def _write(self, writes: Writes) -> None:
-        many, known, now = self._writer.executemany, self._known, self.clock()
+        many, cache, now = self._writer.executemany, self._cache, self.clock()
         gone, changed, placed = [], [], []
         for name, row in writes.rows.items():
             if row is None:
                 gone.append((name,))
-                known.pop(name, None)
+                cache.pop(name, None)
                 continue
-            old = known.get(name)
+            old = cache.get(name)
             # Moving a row in the indexes costs more than writing it, and isn't worth a thousandth of its life.
             if old and old.rank == row.rank and 0 <= row.expires - old.expires <= (old.expires - now) / 1000:
                 changed.append((row.value, name))
@@ -222,39 +242,61 @@ class SqliteStore(Store):
                 placed.append(
                     (name, row.value, row.expires, None if row.rank is None else name.partition(":")[0], row.rank)
                 )
-            known[name] = row
-            self._known_bytes += len(row.value)
+            cache[name] = row
+            self._cache_bytes += len(row.value)
         if gone:
             many("DELETE FROM records WHERE name = ?", gone)
         if changed:
-            many("UPDATE records SET value = ? WHERE name = ?", changed)
+            many("UPDATE records SET json = ? WHERE name = ?", changed)
         if placed:
             many(
                 "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
-                " SET value = excluded.value, expires = excluded.expires, kind = excluded.kind, rank = excluded.rank",
+                " SET json = excluded.json, expires = excluded.expires, kind = excluded.kind, rank = excluded.rank",
                 placed,
             )
         if writes.events:
             many("INSERT INTO events VALUES (?, ?, ?)", writes.events)
         if writes.contents:
             many("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", writes.contents)
+        if writes.additions:
+            sums = [
+                (*row, encode(added(self._read_counters(row), amounts)).decode())
+                for row, amounts in writes.additions.items()
+            ]
+            many(
+                "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (name, key) DO UPDATE SET json = excluded.json", sums
+            )
+            many(
+                "INSERT INTO counter_groups VALUES (?, ?) ON CONFLICT (name) DO UPDATE"
+                " SET expires = excluded.expires WHERE excluded.expires > expires",
+                writes.counter_expiries.items(),
+            )
 
     async def _query(self, statement: str, *values: object) -> list[Any]:
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                self._parsed, _patiently, lambda: self._reader.execute(statement, values).fetchall()
+                self._reading, _retry_while_locked, lambda: self._reader.execute(statement, values).fetchall()
             )
         except sqlite3.Error as error:
             raise self._failure(error) from None
 
-    async def ranked(self, kind: type[R], below: tuple[float, str] | None, limit: int) -> list[tuple[float, str, R]]:
+    async def ranked_json(
+        self, kind: type[Record], below: Position | None, limit: int
+    ) -> list[tuple[float, str, bytes]]:
         rank, key = below or (float("inf"), "")
         rows = await self._query(
-            "SELECT rank, name, value FROM records WHERE kind = ? AND rank IS NOT NULL AND (rank, name) < (?, ?)"
-            " ORDER BY rank DESC, name DESC LIMIT ?",
+            "SELECT rank, name, json FROM records"
+            " WHERE kind = ? AND rank IS NOT NULL AND (rank, name) < (?, ?) ORDER BY rank DESC, name DESC LIMIT ?",
             *(kind.kind, rank, f"{kind.kind}:{key}", limit),
         )
-        return [(rank, name.partition(":")[2], decode(kind, value)) for rank, name, value in rows]
+        return [(rank, name.partition(":")[2], raw) for rank, name, raw in rows]
+
+    async def counter_groups(self, names: Sequence[str]) -> set[str]:
+        statement = "SELECT name FROM counter_groups WHERE name IN (SELECT value FROM json_each(?))"
+        return {name for (name,) in await self._query(statement, json.dumps(names))}
+
+    async def counter_rows(self, group: str) -> dict[str, str]:
+        return dict(await self._query("SELECT key, json FROM counters WHERE name = ?", group))
 
     async def events(self, session: str, after: int, limit: int) -> list[bytes]:
         statement = "SELECT event FROM events WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
@@ -268,7 +310,8 @@ class SqliteStore(Store):
 
     async def sweep(self) -> None:
         now = self.clock()
-        while await self._query("SELECT 1 FROM records WHERE expires <= ? LIMIT 1", now):
+        expired = "SELECT 1 FROM records WHERE expires <= ? UNION ALL SELECT 1 FROM counter_groups WHERE expires <= ?"
+        while await self._query(f"{expired} LIMIT 1", now, now):
             # If this is cancelled, the slice must keep the lock for as long as its thread has the connection.
             await asyncio.shield(self._sweep_slice(now))
 
@@ -281,18 +324,22 @@ class SqliteStore(Store):
                 raise self._failure(error) from None
 
     def _drop_expired(self, now: float) -> None:
-        self._forget()
+        self._clear_cache()
         with self._writer as writer:
             names = writer.execute("SELECT name FROM records WHERE expires <= ? LIMIT ?", (now, _SWEEP_ROWS)).fetchall()
             writer.executemany("DELETE FROM records WHERE name = ?", names)
             sessions = [(name.removeprefix("session:"),) for (name,) in names if name.startswith("session:")]
             writer.executemany("DELETE FROM events WHERE session = ?", sessions)
             writer.executemany("DELETE FROM contents WHERE session = ?", sessions)
+            statement = "SELECT name FROM counter_groups WHERE expires <= ? LIMIT ?"
+            groups = writer.execute(statement, (now, _SWEEP_ROWS)).fetchall()
+            writer.executemany("DELETE FROM counter_groups WHERE name = ?", groups)
+            writer.executemany("DELETE FROM counters WHERE name = ?", groups)
 
     async def close(self) -> None:
         await super().close()
         async with self._lock:
-            self._parsed.shutdown()
+            self._reading.shutdown()
             self._writing.shutdown()
             self._reader.close()
             self._writer.close()

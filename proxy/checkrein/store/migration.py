@@ -1,0 +1,123 @@
+"""The migration from format 1 to 2, the same for SQLite and Redis.
+
+A store that finds format 1 does three things in one atomic step: it sets the format to 2, fences off the processes of
+the old release, and writes a `Progress` record. While that record exists, no process serves: each one that opens the
+store works through `STEPS` first.
+
+A step converts the records of one kind, a slice at a time. A slice is one transaction, which also moves `Progress` on,
+and which does nothing if `Progress` has moved since the slice was read. So each record is converted exactly once,
+however many replicas start together and wherever one is killed.
+"""
+
+import functools
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from typing import ClassVar
+
+from checkrein.errors import SetupError, StoreError
+from checkrein.store.base import FORMAT, Position, Record, Store, Transaction, decode, encode
+from checkrein.store.events import AnyEvent, Event, StopEvent, UsageEvent
+from checkrein.store.journal import note_model, put_session
+from checkrein.store.records import Charge, Session
+from checkrein.store.totals import add_to_totals
+
+_SLICE_RECORDS = 200
+_SLICE_BYTES = 4 << 20
+_EVENTS_PER_READ = 1_000
+
+
+class Progress(Record):
+    """Where the migration goes on: at which of `STEPS`, and under which record."""
+
+    kind: ClassVar[str] = "migration"
+
+    step: int = 0
+    below: Position | None = None
+
+
+PROGRESS = f"{Progress.kind}:"
+NOT_STARTED = encode(Progress())
+
+Conversion = Callable[[Transaction], None]
+Prepare = Callable[[Store, str, bytes | str], Awaitable[tuple[Conversion, int]]]
+"""Takes a record's key and its JSON of format 1. Returns what converts it, and how many more bytes it read for that."""
+
+
+async def _total_journal(store: Store, key: str, raw: bytes | str) -> tuple[Conversion, int]:
+    """Adds a session's journal to the daily totals, and lists the session's models."""
+    session = decode(Session, raw)
+    totalled: list[tuple[Event, Charge | None]] = []
+    lost: dict[str, Charge] = {}
+    size = 0
+    for after in range(0, session.events, _EVENTS_PER_READ):
+        for stored in await store.events(key, after, _EVENTS_PER_READ):
+            size += len(stored)
+            event: Event = decode(AnyEvent, stored)  # type: ignore[arg-type]
+            if isinstance(event, StopEvent):
+                totalled.append((event, None))
+            elif isinstance(event, UsageEvent):
+                event.reply = None
+                note_model(session, event)
+                totalled.append((event, lost.get(event.call)))
+                if event.result == "lost":
+                    lost[event.call] = event.charge
+
+    def convert(transaction: Transaction) -> None:
+        for event, corrected in totalled:
+            add_to_totals(transaction, session, event, corrected)
+        put_session(transaction, session)
+
+    return convert, size
+
+
+STEPS: list[tuple[type[Record], Prepare]] = [
+    (Session, _total_journal),
+]
+"""Each step names a kind of listed record, and how to convert one. A conversion must keep the record's rank."""
+
+
+async def migrate(store: Store) -> None:
+    """Returns when the store has no migration left to do."""
+    try:
+        progress = await store.transact(lambda transaction: transaction.get(Progress, ""))
+        if progress:
+            logging.getLogger(__name__).warning("store_migrating", extra={"fields": {"format": FORMAT}})
+        while progress:
+            conversions, following = await _read_slice(store, progress)
+            work = functools.partial(_convert, progress, conversions, following)
+            progress = await store.transact(work, durable=following is None)
+    except StoreError as error:
+        raise SetupError(f"Can't open the store. {error.message} Nothing is lost: fix that, and start again.") from None
+
+
+async def _read_slice(store: Store, progress: Progress) -> tuple[list[Conversion], Progress | None]:
+    kind, prepare = STEPS[progress.step]
+    conversions: list[Conversion] = []
+    following = Progress(progress.step + 1) if progress.step + 1 < len(STEPS) else None
+    total_size = 0
+    for rank, key, raw in await store.ranked_json(kind, progress.below, _SLICE_RECORDS):
+        try:
+            conversion, size = await prepare(store, key, raw)
+        except StoreError as error:
+            raise StoreError(f"The {kind.kind} {key!r} can't be migrated: {error.message}") from None
+        conversions.append(conversion)
+        following = Progress(progress.step, (rank, key))
+        total_size += size
+        if total_size > _SLICE_BYTES:
+            break
+    return conversions, following
+
+
+def _convert(
+    expected: Progress, conversions: list[Conversion], following: Progress | None, transaction: Transaction
+) -> Progress | None:
+    if (current := transaction.get(Progress, "")) != expected:
+        return current
+    for conversion in conversions:
+        conversion(transaction)
+    if following:
+        transaction.put("", following, math.inf)
+    else:
+        transaction.delete(Progress, "")
+    return following
