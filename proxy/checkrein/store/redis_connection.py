@@ -55,8 +55,8 @@ def _through_sentinel(url: str) -> tuple[Any, str, Any]:
     if scheme == "rediss":
         options["ssl"] = True
     tls = {key: value for key, value in options.items() if key.startswith("ssl")}
-    sentinel: Any = Sentinel(  # type: ignore[no-untyped-call]
-        [(address.hostname, address.port or _SENTINEL_PORT) for address in addresses],
+    sentinel: Any = Sentinel(
+        [(str(address.hostname), address.port or _SENTINEL_PORT) for address in addresses],
         sentinel_kwargs=_timeouts(_SENTINEL_TIMEOUT) | tls | own,
         **(_timeouts(TIMEOUT) | options),
     )
