@@ -1,5 +1,9 @@
 """Reads requests, and remembers what it has read: whole beginnings of bodies, and failing that, single messages."""
 
+from itertools import islice, takewhile
+
+from msgspec.structs import replace
+
 from checkrein.api.history import Reply, Tool
 from checkrein.cache import Cache
 from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet, text_action
@@ -8,18 +12,41 @@ from checkrein.conversation.segments import Segment, segments
 from checkrein.conversation.tool_calls import find_action, split_echo, tool_call
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Api
+from checkrein.wire.call_ids import NamedResult
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.prefixes import Prefixes
 from checkrein.wire.request import Request
 from checkrein.wire.views import ParsedResponse
 
+_MOST_PARALLEL_CALLS = 256
+
+
+def _with_call_ids(segment: Segment, conversation: Conversation) -> Segment:
+    """Numbers the calls that have no id, and gives a result the id of the first waiting call of its tool.
+
+    A result's own id counts only if a call has it too: some clients make one up for the result alone.
+    """
+    steps = conversation.steps
+    if not all(call.id for call in segment.calls):
+        calls = enumerate(segment.calls, len(steps))
+        return replace(segment, calls=tuple(replace(call, id=call.id or f"{call.name}#{n}") for n, call in calls))
+    if not isinstance(segment.source, NamedResult):
+        return segment
+    latest = takewhile(lambda step: step.turn == conversation.turn, reversed(steps))
+    waiting = [step.call for step in islice(latest, _MOST_PARALLEL_CALLS) if step.result is None][::-1]
+    if any(call.id == segment.answers for call in waiting):
+        return segment
+    return next((replace(segment, answers=call.id) for call in waiting if call.name == segment.source.tool), segment)
+
 
 class ConversationReader:
+    """Turns request bodies into conversations, reading only what it has not seen before."""
+
     def __init__(self, table: ClientTable) -> None:
         self.table = table
         self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(12 << 20)
         self._prefixes: Prefixes[Conversation] = Prefixes()
-        self._toolsets: Cache[tuple[str, bytes], ToolSet] = Cache(4 << 20)
+        self._toolsets: Cache[tuple[str, bytes, bool], ToolSet] = Cache(4 << 20)
 
     def request(self, api: Api, body: bytes, endpoint: Endpoint | None = None) -> Request:
         return Request(api, body, self._prefixes.find(api.name, body), endpoint)
@@ -44,7 +71,7 @@ class ConversationReader:
                 found = segments(request.parts(raw), self.table)
                 self._segments.put((api, raw), found, 2 * len(raw) + 600)
             for segment in found:
-                conversation.add(index, segment)
+                conversation.add(index, segment if request.api.has_call_ids else _with_call_ids(segment, conversation))
         if not seed and self._prefixes.is_worth_filing(request.body) and (prefix := request.as_prefix(conversation)):
             self._prefixes.file(api, prefix, request.prefix)
         return conversation
@@ -56,7 +83,7 @@ class ConversationReader:
         return Reply(parsed.text, calls, parsed.cut)
 
     def _toolset(self, request: Request) -> ToolSet:
-        key = (request.api.name, request.raw_tools)
+        key = (request.api.name, request.raw_tools, request.api.has_stored_prompt(request.fields))
         toolset = self._toolsets.get(key)
         if toolset is None:
             offered, complete = request.tools()

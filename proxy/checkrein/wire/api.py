@@ -1,23 +1,31 @@
 """What each API's module provides."""
 
 import enum
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
 
 from checkrein.errors import ProxyError, bad_request
 from checkrein.wire import sse
 from checkrein.wire.billing import read_billing_options
-from checkrein.wire.endpoint import Endpoint
+from checkrein.wire.edits import edit_content
+from checkrein.wire.endpoint import Endpoint, join_paths, quote_path
 from checkrein.wire.nesting import is_longer
-from checkrein.wire.rawjson import Json, as_count, dumps, elements, join_elements, loads
+from checkrein.wire.rawjson import Json, as_count, dumps, elements, join_elements, loads, members
+from checkrein.wire.refusals import Refusal
 from checkrein.wire.usage import BillingOptions, Usage
-from checkrein.wire.views import MessagePart, Options, ParsedResponse, SyntheticResponse, ToolDefinition
+from checkrein.wire.views import MessagePart, Options, ParsedResponse, Setting, SyntheticResponse, ToolDefinition
 
 MAX_MESSAGES = 100_000
 
 # Some clients say "no limit" with the largest integer that they have.
 _NO_LIMIT = 2**31 - 1
+
+# Azure's routes from before `/openai/v1`, which take a key only in a header of their own.
+_AZURE = re.compile(r"/openai/deployments/|^/openai/(?:responses|models)", re.IGNORECASE)
+_CALL_FIELDS = frozenset({"model", "previous_response_id", "prompt", "conversation"})
 
 
 class Fields(dict[str, bytes]):
@@ -68,7 +76,7 @@ class StreamReader(ABC):
 
     @abstractmethod
     def take_text(self, chunk: bytes) -> bool:
-        """A short cut for nearly all of a stream: takes a chunk if it is whole events that only add text."""
+        """The fast path for nearly all of a stream: takes a chunk if it is whole events that only add text."""
 
     @abstractmethod
     def take(self, data: Json) -> EventKind: ...
@@ -78,8 +86,11 @@ class StreamReader(ABC):
 
 
 class Api(ABC):
+    """All that is particular to one API: its URLs, and how its requests and replies are read and written."""
+
     name: str
     path: str
+    """How the path of a model call ends."""
     history_field: str
     system_field = ""
     """The top-level field that holds the system prompt, if there is one."""
@@ -87,25 +98,59 @@ class Api(ABC):
     reply_part = "text"
     hides_cuts = False
     """Whether servers have been seen to call a reply complete that the output limit cut."""
+    has_call_ids = True
+    """False where a result may have to be paired with its call by name and order."""
+    marks_its_end = True
+    """False where more of a reply may follow a `LAST` event, so that a stream must be read until it closes."""
+    journaled_fields: frozenset[str] = frozenset()
+    """Top-level fields that decisions depend on, beside those that several APIs share."""
 
     keep_alive = sse.KEEP_ALIVE
     """What keeps a stream open without adding to it."""
 
     # Addresses
 
+    def match(self, segments: Sequence[str], query: str) -> Endpoint | None:
+        """The endpoint, if a path with these decoded segments ends as this API's model calls do."""
+        ending = self.path.split("/")[1:]
+        if [segment.lower() for segment in segments[-len(ending) :]] != ending:
+            return None
+        prefix = segments[: -len(ending)]
+        deployment = prefix[-1] if len(prefix) > 1 and prefix[-2].lower() == "deployments" else ""
+        return Endpoint(quote_path([*prefix, *ending]), query, deployment)
+
+    def is_call(self, endpoint: Endpoint, body: bytes) -> bool:
+        """Whether a POST to a matching path is a model call. One to Assistants' `/threads/ID/messages` is not.
+
+        In doubt it is, and is then refused if it can't be read: the provider might read it, with no guard between.
+        """
+        if endpoint.path == self.path or endpoint.model:
+            return True
+        try:
+            names = {name.lower() for name in members(body)}
+        except ProxyError:
+            return True
+        return self.history_field in names or not names.isdisjoint(_CALL_FIELDS)
+
     def address(self, endpoint: Endpoint, fields: Fields, model: str, *, stream: bool) -> Endpoint:
         """Names the model in the request, wherever this API has it. Returns where to send that request."""
+        if endpoint.model and model in ("", endpoint.model):
+            return endpoint
         if model and fields.value("model") != model:
             fields["model"] = dumps(model)
+        if endpoint.model:
+            prefix = endpoint.path.removesuffix(self.path).rpartition("/")[0]
+            return Endpoint(f"{prefix}/{quote(model, ':@+,=')}{self.path}", endpoint.query, model)
         return endpoint if endpoint.path else Endpoint(self.path, endpoint.query)
 
     def upstream_path(self, base_path: str, path: str) -> str:
         """Joins the path of an upstream's `url` and that of a request."""
-        return base_path.rstrip("/") + path
+        return join_paths(base_path, path)
 
     def credential(self, key: str, path: str) -> tuple[str, str]:
         """The header that carries a provider's key on this path."""
-        return "Authorization", f"Bearer {key}"
+        is_access_token = key.startswith("eyJ")
+        return ("api-key", key) if _AZURE.search(path) and not is_access_token else ("Authorization", f"Bearer {key}")
 
     # Requests
 
@@ -125,8 +170,33 @@ class Api(ABC):
     def user_item(self, text: str) -> bytes:
         return dumps({"role": "user", "content": text})
 
+    def system_key(self, fields: Fields) -> str:
+        """`system_field`, as this request spells it."""
+        return self.system_field
+
+    def add_system_prompt(self, fields: Fields, items: list[bytes], text: str) -> None:
+        """For a request that has none."""
+        if self.system_field:
+            fields[self.system_field] = dumps(text)
+        else:
+            items.insert(0, dumps({"role": "system", "content": text}))
+
+    def has_stored_prompt(self, fields: Fields) -> bool:
+        """Whether the request names a prompt that the provider keeps, which may bring tools too."""
+        return False
+
+    def output_schema(self, fields: Fields) -> str:
+        names = ("response_format", "text", "output_config", "output_format")
+        return b"".join(fields.get(name, b"") for name in names).decode()
+
     @abstractmethod
     def parts(self, item: Json) -> list[MessagePart]: ...
+
+    def edit_item(
+        self, item: Json, parts: Sequence[MessagePart], texts: Mapping[int, str | None], order: Sequence[int], /
+    ) -> None:
+        """Gives the item's `parts` new texts, by number; None drops one. `order` lists results in their new order."""
+        edit_content(item, parts, texts, order, text_type=self.text_part, reply_type=self.reply_part)
 
     @abstractmethod
     def tools(self, tools: list[Json]) -> tuple[list[ToolDefinition], bool]:
@@ -139,7 +209,7 @@ class Api(ABC):
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
         """`modern` says that the model is known to take the newer of two names for the limit."""
 
-    def refuses(self, error: bytes) -> Literal["usage_option", "limit_name"] | None:
+    def refuses(self, error: bytes) -> Refusal | None:
         """Which of the things that the proxy adds to a request a provider's error is about."""
         return None
 
@@ -150,6 +220,22 @@ class Api(ABC):
     def unbind_reasoning(self, fields: Fields) -> Mapping[str, str]:
         """Lets signed reasoning survive a changed past. Returns what to add to the request's headers."""
         return {}
+
+    def continue_from(self, fields: Fields, previous: str) -> None:  # noqa: B027
+        """Names the stored reply that the request continues; none if `previous` is empty. For server-side history."""
+
+    def add_cache_marks(self, fields: Fields, ttl: str) -> bool:
+        """Asks the provider to cache the prompt for `5m` or `1h`, if it must be asked. Returns whether it did."""
+        return False
+
+    def without_tools(self, fields: Fields, names: Collection[str]) -> None:  # noqa: B027
+        """Takes these tools out of the request, and out of its choice of tool."""
+
+    def without_signed_reasoning(self, fields: Fields, before_item: int) -> None:  # noqa: B027
+        """Drops signed reasoning, which no other model accepts, from `self.items(fields)[:before_item]`."""
+
+    def drop_settings(self, fields: Fields, names: Collection[Setting]) -> None:  # noqa: B027
+        """Removes settings that the model lacks."""
 
     def question(self, model: str, prompt: str) -> Fields:
         """A request of the proxy's own."""
@@ -169,7 +255,7 @@ class Api(ABC):
     def reader(self) -> StreamReader: ...
 
     def sse_converter(self, content_type: str) -> Callable[[bytes], bytes] | None:
-        """For a stream that is not SSE: a function that takes each chunk, and returns the events that it completes."""
+        """For a stream that is not SSE: a function that takes each chunk, and returns it as SSE, or a part of that."""
         return None
 
     @abstractmethod

@@ -4,24 +4,24 @@ from collections.abc import Mapping, Sequence
 
 from checkrein.cache import Cache
 from checkrein.wire.api import Fields
-from checkrein.wire.content import write_content
 from checkrein.wire.rawjson import dumps, loads_exact, members
 from checkrein.wire.request import Request
-from checkrein.wire.views import MessagePart
 
 Place = tuple[int, int]
-"""An item of the request, and a piece of that item."""
+"""An item of the request, and a part of that item."""
 
 _edited: Cache[int, bytes] = Cache(16 << 20)
 
 
 class Draft:
+    """Collects edits to a request, and then gives the fields to send."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.system = ""
         """A system prompt for a request that has none."""
         self.texts: dict[int, dict[int, str | None]] = {}
-        """By item and piece. None leaves the piece out."""
+        """By item and part. None leaves the part out."""
         self.after: dict[int, list[str]] = {}
         """User messages to add, by the item that they follow."""
         self.orders: list[Sequence[Place]] = []
@@ -44,15 +44,13 @@ class Draft:
         for index, raw in enumerate(items):
             if index == 0 and request.has_system_field:
                 if raw is not request.items[0]:
-                    fields[api.system_field] = members(raw)["content"]
+                    fields[api.system_key(fields)] = members(raw)["content"]
             elif raw:
                 sent.append(raw)
             if index in self.after:
                 sent += map(api.user_item, self.after[index])
-        if self.system and api.system_field:
-            fields[api.system_field] = dumps(self.system)
-        elif self.system:
-            sent.insert(0, dumps({"role": "system", "content": self.system}))
+        if self.system:
+            api.add_system_prompt(fields, sent, self.system)
         api.put_items(fields, sent)
         return fields
 
@@ -63,33 +61,8 @@ class Draft:
         if not order and (known := _edited.get(key)) is not None:
             return known
         item, parts = loads_exact(raw), self.request.parts(raw)
-        blocks = list(item["content"]) if parts[0].block is not None else []
-        for number, text in texts.items():
-            part = parts[number]
-            if text is not None and part.field:
-                part_type = api.reply_part if part.role == "assistant" else api.text_part
-                write_content(item if part.block is None else blocks[part.block], part.field, text, part_type)
-        gone = [parts[number] for number, text in texts.items() if text is None]
-        if blocks:
-            self._arrange(item["content"], blocks, gone, [parts[number] for _, number in order])
-        edited = b"" if len(gone) == len(parts) else dumps(item)
+        api.edit_item(item, parts, texts, [number for _, number in order])
+        edited = b"" if sum(text is None for text in texts.values()) == len(parts) else dumps(item)
         if not order:
             _edited.put(key, edited, len(edited))
         return edited
-
-    @staticmethod
-    def _arrange(
-        content: list[object], blocks: list[object], gone: list[MessagePart], order: list[MessagePart]
-    ) -> None:
-        """Orders and drops the results that share one item."""
-        sources = [part.block for part in order if part.block is not None]
-        moved = {id(blocks[slot]): blocks[source] for slot, source in zip(sorted(sources), sources, strict=True)}
-        dropped = {id(blocks[part.block]) for part in gone if part.block is not None}
-        only_results = any(part.block is None for part in gone)
-        arranged = [moved.get(id(block), block) for block in content]
-        content[:] = [
-            block
-            for block in arranged
-            if id(block) not in dropped
-            and not (only_results and isinstance(block, dict) and block.get("type") != "tool_result")
-        ]

@@ -32,9 +32,16 @@ _DECISIVE = frozenset(
         "previous_response_id",
         "conversation",
         "store",
+        "thread",
     ]
 )
 
+# The settings of tools that the provider runs, where they may hold a credential.
+_SECRET_IN_TOOLS = (
+    *("authorization", "headers", "server_url", "retrieval"),
+    *("mcpServers", "mcp_servers", "googleMaps", "google_maps", "parallelAiSearch", "parallel_ai_search"),
+)
+_LONGEST_MODEL = 500
 _LONG_TTL = re.compile(rb'"ttl"\s*:\s*"\d+h"')
 
 _asked: Cache[int, tuple[str, bool, Options]] = Cache(1 << 20)
@@ -45,15 +52,18 @@ def _read_asked(api: Api, fields: Fields) -> tuple[str, bool, Options]:
     for raw in fields.values():
         check_depth(raw, 1)
     model, stream = fields.value("model"), fields.value("stream")
-    if not isinstance(model, str | None) or len(model or "") > 500:
-        raise bad_request("`model` must be a string of at most 500 characters.")
+    if not isinstance(model, str | None) or len(model or "") > _LONGEST_MODEL:
+        raise bad_request(f"`model` must be a string of at most {_LONGEST_MODEL} characters.")
     if not isinstance(stream, bool | None):
         raise bad_request("`stream` must be true or false.")
     return as_name(model), bool(stream), api.options(fields)
 
 
 class Request:
-    """`items` are the wire messages. A top-level system prompt is the first of them, dressed as a message."""
+    """A client's model call. `items` are its wire messages; a top-level system prompt is wrapped as the first.
+
+    Where the URL names the model, that is the one that the provider calls, whatever the body says.
+    """
 
     def __init__(
         self, api: Api, body: bytes, prefix: Prefix[Any] | None = None, endpoint: Endpoint | None = None
@@ -78,11 +88,16 @@ class Request:
         key = hash((api.name, *others.items()))
         if (asked := _asked.get(key)) is None:
             _asked.put(key, asked := _read_asked(api, Fields(others)), sum(map(len, others.values())))
-        self.model, self.stream, self.options = asked
+        model, stream, self.options = asked
+        self.model = self.endpoint.model or model
+        self.stream = stream if self.endpoint.stream is None else self.endpoint.stream
+        if len(self.model) > _LONGEST_MODEL:
+            raise bad_request(f"The model's name in the path must have at most {_LONGEST_MODEL} characters.")
         self.items = items or api.items(fields)
-        self.has_system_field = fields.get(api.system_field, b"null") != b"null" and bool(api.system_field)
+        system_key = api.system_key(fields)
+        self.has_system_field = fields.get(system_key, b"null") != b"null" and bool(system_key)
         if self.has_system_field:
-            self.items.insert(0, b'{"role":"system","content":%b}' % fields[api.system_field])
+            self.items.insert(0, b'{"role":"system","content":%b}' % fields[system_key])
 
     def _read_after(self, prefix: Prefix[Any]) -> tuple[Fields, list[bytes] | None]:
         """Parses the body without the items that are known."""
@@ -115,8 +130,7 @@ class Request:
     @property
     def output_schema(self) -> str:
         """The schema of a structured output, which the model reads too."""
-        names = ("response_format", "text", "output_config", "output_format")
-        return b"".join(self.fields.get(name, b"") for name in names).decode()
+        return self.api.output_schema(self.fields)
 
     @property
     def cache_marks(self) -> str:
@@ -128,11 +142,14 @@ class Request:
     @property
     def brings_more(self) -> bool:
         """Whether the provider adds input of its own that is not in the request."""
-        return not self.fields.keys().isdisjoint(("mcp_servers", "web_search_options", "prompt"))
+        names = ("mcp_servers", "web_search_options", "prompt")
+        return not self.fields.keys().isdisjoint(names) or self.api.has_stored_prompt(self.fields)
 
     def tools(self) -> tuple[list[ToolDefinition], bool]:
         check_depth(self.raw_tools, 1)
-        return self.api.tools(as_objects(self.fields.value(self._tool_field)))
+        given = self.fields.value(self._tool_field)
+        offered, complete = self.api.tools([given] if isinstance(given, dict) else as_objects(given))
+        return offered, complete and not self.api.has_stored_prompt(self.fields)
 
     def parts(self, raw: bytes) -> list[MessagePart]:
         check_depth(raw, 0 if self.has_system_field and raw is self.items[0] else 2)
@@ -146,12 +163,15 @@ class Request:
 
     def for_the_journal(self) -> tuple[bytes, bytes]:
         """The fields that decisions depend on, and the tools. Others, and an MCP tool's, may hold credentials."""
-        fields = {name: raw for name, raw in self.fields.items() if name in _DECISIVE}
+        kept = _DECISIVE | self.api.journaled_fields
+        fields = {name: raw for name, raw in self.fields.items() if name in kept}
+        if self.endpoint.model:
+            fields["model"] = dumps(self.model)
         tools = self.raw_tools
-        if b'"authorization"' in tools or b'"headers"' in tools or b'"server_url"' in tools:
-            secret = ("authorization", "headers", "server_url")
+        if any(b'"%b"' % name.encode() in tools for name in _SECRET_IN_TOOLS):
             check_depth(tools, 1)
-            tools = dumps([{key: tool[key] for key in tool if key not in secret} for tool in as_objects(loads(tools))])
+            listed = as_objects(loads(tools))
+            tools = dumps([{key: tool[key] for key in tool if key not in _SECRET_IN_TOOLS} for tool in listed])
         return join_members(fields), tools
 
     def use_model(self, model: str) -> None:

@@ -1,0 +1,1 @@
+"""Gemini's `generateContent` API, as Google AI and Vertex AI serve it."""
