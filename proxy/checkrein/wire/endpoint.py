@@ -50,8 +50,9 @@ def join_paths(base_path: str, path: str) -> str:
     candidates = [base]
     if VERSION.fullmatch(base[-1]):
         candidates.append(base[:-1])
+    prefix = len(segments) - (2 if path.endswith("/chat/completions") else 1)
     for candidate in candidates:
-        for shared in range(min(len(candidate), len(segments)) - 1, 0, -1):
+        for shared in range(min(len(candidate) - 1, prefix), 0, -1):
             if candidate[-shared:] == segments[:shared]:
                 return "/".join(candidate[:-shared]) + path
     return "/".join(candidates[-1] if names_version else base) + path

@@ -12,7 +12,7 @@ from checkrein.wire.gemini.protojson import count, get, key_in, only_key, repeat
 from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, loads_exact
 from checkrein.wire.refusals import Refusal, refused_addition
 from checkrein.wire.usage import BillingOptions
-from checkrein.wire.views import MessagePart, Options, Setting, ToolDefinition
+from checkrein.wire.views import Options, Setting, ToolDefinition
 
 # Older clients send enums as numbers.
 _MUST_CALL = ("ANY", "2")

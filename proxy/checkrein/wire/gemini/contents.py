@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from checkrein.digests import digest
 from checkrein.wire.call_ids import NamedResult
-from checkrein.wire.content import measure, write_content
+from checkrein.wire.content import write_content
 from checkrein.wire.gemini.protojson import get, key_in, repeated
 from checkrein.wire.media import Media
+from checkrein.wire.opaque import measure
 from checkrein.wire.rawjson import Json, as_object, as_text, dumps, dumps_text, loads_exact, loads_object
 from checkrein.wire.views import MessagePart, RawToolCall
 

@@ -28,7 +28,7 @@ class ArrayToEvents:
         while at < len(chunk):
             if self._in_string:
                 at = _STRING_BODY.match(chunk, at).end()  # type: ignore[union-attr]
-                if chunk[at:at + 1] == b"\\":
+                if chunk[at : at + 1] == b"\\":
                     chunk, self._unread = chunk[:at], b"\\"
                 elif at < len(chunk):
                     self._in_string, at = False, at + 1
