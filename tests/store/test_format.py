@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from checkrein.admin.operations import Filters, Operations
+from checkrein.admin.operations import Operations
+from checkrein.admin.search import Filters
 from checkrein.config.load import Flags, load
 from checkrein.server import service
 from checkrein.store.journal import rebuild_totals

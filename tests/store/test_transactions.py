@@ -5,7 +5,8 @@ import math
 
 import pytest
 
-from checkrein.admin.operations import Filters, Operations
+from checkrein.admin.operations import Operations
+from checkrein.admin.search import Filters
 from checkrein.store.events import ResumeEvent
 from checkrein.store.journal import save_session
 from checkrein.store.records import Session

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from msgspec import to_builtins
 
 from checkrein.admin.reports import Report, budget_identity, budget_report, by_unit, event_report, session_report
+from checkrein.admin.search import Filters, find_sessions
+from checkrein.admin.spend import SpendQuery, spend_report
 from checkrein.api.limits import Limit
 from checkrein.budget.ledger import ScopedLimit, open_account, reap, save_account
 from checkrein.config.load import Configuration
@@ -23,30 +25,16 @@ from checkrein.telemetry.logs import log
 
 MOST_PER_PAGE = 1_000
 
-_MOST_SCANNED = 5_000
+_MOST_LEASES = 5_000
 # A live proxy renews its leases every two seconds.
 _RENEWAL_SECONDS = 2.5
 _OPERATOR_STOP = Stopped("stopped_by_operator", "an operator stopped this session", "operator")
 
 
 @dataclass(frozen=True)
-class Filters:
-    since: float | None = None
-    state: str | None = None
-    key: str | None = None
-    policy: str | None = None
-
-    def fit(self, session: Session) -> bool:
-        return (
-            (self.since is None or session.updated >= self.since)
-            and self.state in (None, "stopped" if session.stop else "active")
-            and self.key in (None, session.key)
-            and self.policy in (None, *session.stopped_by, *session.edited_by)
-        )
-
-
-@dataclass(frozen=True)
 class Grant:
+    """What an operator adds to a session's limits, or to a shared budget."""
+
     tokens: int = 0
     usd: float = 0
     calls: int = 0
@@ -72,6 +60,8 @@ def shared_limits(configuration: Configuration) -> list[ScopedLimit]:
 
 
 class Operations:
+    """Each method answers one route of the admin API, from a store."""
+
     def __init__(self, store: Store, claims: Sequence[ScopedLimit] | None = None) -> None:
         """Without `claims`, shared limits are taken from what the store last saw."""
         self._store = store
@@ -79,29 +69,11 @@ class Operations:
         self.has_shared = claims is None or bool(claims)
 
     async def sessions(self, filters: Filters, cursor: str | None = None, limit: int = 100) -> Report:
-        below = None
-        if cursor:
-            rank, _, key = cursor.partition("_")
-            try:
-                below = float(rank), bytes.fromhex(key).decode()
-            except ValueError:
-                raise bad_request("`cursor` must be the `next` of an earlier page.") from None
-        found: list[Report] = []
-        size = limit + 1 if filters == Filters() else 500
-        for _ in range(_MOST_SCANNED // 500):
-            page = await self._store.ranked(Session, below, size)
-            for rank_, key, session in page:
-                if filters.fit(session):
-                    if len(found) == limit:
-                        break
-                    found.append(session_report(session))
-                below = rank_, key
-            else:
-                if len(page) < size:
-                    return {"sessions": found, "next": None}
-                continue
-            break
-        return {"sessions": found, "next": below and f"{below[0]!r}_{below[1].encode().hex()}"}
+        sessions, following = await find_sessions(self._store, filters, cursor, limit)
+        return {"sessions": [session_report(session) for session in sessions], "next": following}
+
+    async def report(self, parameters: Sequence[tuple[str, str]]) -> Report:
+        return await spend_report(self._store, SpendQuery.parse(parameters, self._store.clock()))
 
     @staticmethod
     def _find(transaction: Transaction, name: str) -> Session:
@@ -174,7 +146,7 @@ class Operations:
     async def charge_lost_calls(self) -> None:
         """What a running proxy does by itself, for a store whose proxies are all gone."""
         for wait in (_RENEWAL_SECONDS, 0):
-            overdue = await self._store.ranked(Lease, (self._store.clock(), ""), _MOST_SCANNED)
+            overdue = await self._store.ranked(Lease, (self._store.clock(), ""), _MOST_LEASES)
             if not overdue:
                 return
             calls = [call for _, call, _ in overdue]

@@ -20,7 +20,7 @@ def by_unit(amount: Amount) -> dict[str, float]:
     return {"tokens": amount.tokens, "usd": to_usd(amount.picos), "calls": amount.calls, "duration": amount.seconds}
 
 
-def _charge(charge: Charge) -> Report:
+def charge_report(charge: Charge) -> Report:
     return {
         "calls": charge.calls,
         "tokens": {
@@ -40,15 +40,19 @@ def session_report(session: Session) -> Report:
         "id": session.id,
         "state": "stopped" if stop else "active",
         "stop_reason": stop and stop.reason,
-        **_charge(session.spent),
+        **charge_report(session.spent),
         "estimated_calls": session.spent.estimated,
+        "provisional_calls": session.spent.provisional,
         "unpriced_calls": session.spent.unpriced,
         "stop": stop and {"policy": stop.policy, "reason": stop.reason, "detail": stop.detail, "figures": stop.figures},
         "limits": {unit: amount + granted[unit] for unit, amount in session.limits.items()},
         "reserved": {unit: amount for unit, amount in by_unit(session.held).items() if unit != "duration"},
         "model": session.model,
+        "models": session.models,
         "key": session.key,
         "team": session.team,
+        "tags": session.tags,
+        "exit_status": session.exit_status,
         "threads": session.threads,
         "events": session.events,
         "created": format_time(session.created),
@@ -63,9 +67,10 @@ def event_report(event: AnyEvent, contents: dict[str, bytes]) -> Report:
     }
     report["time"] = format_time(event.time)
     if isinstance(event, UsageEvent):
-        del report["charge"]
-        report |= _charge(event.charge)
+        del report["charge"], report["cache_would_save"]
+        report |= charge_report(event.charge)
         report |= {"estimated": event.charge.estimated > 0, "unpriced": event.charge.unpriced > 0}
+        report |= {"provisional": event.charge.provisional > 0, "cache_would_save_usd": to_usd(event.cache_would_save)}
     elif isinstance(event, CallEvent):
         del report["request"]
         if event.request:

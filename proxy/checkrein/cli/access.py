@@ -1,8 +1,8 @@
-"""How `sessions` and `budgets` reach the books: in the store itself, or through a running proxy's admin API."""
+"""How an operator's commands reach the store: directly, or through a running proxy's admin API."""
 
 import functools
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from typing import Any
@@ -11,8 +11,9 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 import click
 
-from checkrein.admin.operations import Filters, Grant, Operations, shared_limits
+from checkrein.admin.operations import Grant, Operations, shared_limits
 from checkrein.admin.reports import Report
+from checkrein.admin.search import Filters
 from checkrein.api.durations import parse_duration
 from checkrein.api.windows import format_time
 from checkrein.cli.options import COUNT, Command, run_async, with_flags
@@ -29,9 +30,11 @@ class Remote:
         self._client = client
         self._url = url.rstrip("/").removesuffix("/v1").removesuffix("/ui").removesuffix("/admin")
 
-    async def _ask(self, *path: str, body: Report | None = None, **query: object) -> Report:
+    async def _ask(
+        self, *path: str, body: Report | None = None, pairs: Sequence[tuple[str, str]] = (), **query: object
+    ) -> Report:
         url = "/".join([self._url, "admin", *(quote(part, safe="") for part in path)])
-        parameters = {name: str(value) for name, value in query.items() if value is not None}
+        parameters = [*pairs, *((name, str(value)) for name, value in query.items() if value is not None)]
         method = "GET" if body is None else "POST"
         try:
             async with self._client.request(method, url, json=body, params=parameters, allow_redirects=False) as reply:
@@ -63,6 +66,9 @@ class Remote:
 
     async def resume(self, name: str, grant: Grant) -> Report:
         return await self._ask("sessions", name, "resume", body=asdict(grant))
+
+    async def report(self, parameters: Sequence[tuple[str, str]]) -> Report:
+        return await self._ask("report", pairs=parameters)
 
     async def budgets(self) -> Report:
         return await self._ask("budgets")

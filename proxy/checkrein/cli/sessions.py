@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from checkrein.admin.operations import Filters, Grant
+from checkrein.admin.operations import MOST_PER_PAGE, Grant
 from checkrein.admin.reports import Report
+from checkrein.admin.search import SORTS, Filters
 from checkrein.api.durations import parse_moment
 from checkrein.cli import timeline
 from checkrein.cli.access import Access, all_events, as_json, duration_option, grant_options, with_access
@@ -25,9 +26,11 @@ def command() -> None:
 def _filter_options(function: Command) -> Command:
     for option in (
         click.option("--policy", metavar="NAME", help="Only those that this policy edited or stopped."),
+        click.option("--team", metavar="NAME", help="Only this team's."),
         click.option("--key", metavar="NAME", help="Only this caller's."),
         click.option("--state", type=click.Choice(["active", "stopped"]), help="Only those in this state."),
         click.option("--since", type=parse_moment, metavar="TIME", help="Only those in use since: 8h, or a UTC date."),
+        click.option("--search", "-q", "q", metavar="TEXT", help="Only those whose id, key, team or tags hold this."),
     ):
         function = option(function)
     return function
@@ -36,7 +39,7 @@ def _filter_options(function: Command) -> Command:
 async def _listing(access: Access, filters: Filters, limit: int = 0) -> AsyncIterator[Report]:
     cursor, count = None, 0
     while True:
-        page = await access.sessions(filters, cursor, 200)
+        page = await access.sessions(filters, cursor, min(limit or MOST_PER_PAGE, MOST_PER_PAGE))
         for session in page["sessions"]:
             yield session
             if (count := count + 1) == limit:
@@ -47,13 +50,14 @@ async def _listing(access: Access, filters: Filters, limit: int = 0) -> AsyncIte
 
 @command.command("list")
 @_filter_options
+@click.option("--sort", type=click.Choice(list(SORTS)), help="Highest first. Default: created.")
 @click.option("--limit", type=COUNT, help=f"How many; 0 is all. Default: {_SHOWN}, or all with --json.")
 @as_json
 @with_access()
-async def list_sessions(access: Access, limit: int | None, as_json: bool, **filters: Any) -> None:
-    """List sessions, newest first."""
+async def list_sessions(access: Access, sort: str | None, limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List and search sessions, newest first."""
     limit = (0 if as_json else _SHOWN) if limit is None else limit
-    found = [session async for session in _listing(access, Filters(**filters), limit and limit + 1)]
+    found = [session async for session in _listing(access, Filters(**filters, sort=sort), limit and limit + 1)]
     shown = found[: limit or None]
     if as_json:
         click.echo(json.dumps({"sessions": shown}))
@@ -75,7 +79,7 @@ async def list_sessions(access: Access, limit: int | None, as_json: bool, **filt
         heading = ("SESSION", "STARTED", "CALLS", "TOKENS", "COST", "STATE", "REASON")
         click.echo("\n".join(timeline.table([heading, *rows], right=(2, 3, 4))))
         if len(found) > len(shown):
-            click.echo(f"These are the newest {limit}. --limit 0 lists all.")
+            click.echo(f"These are the {'first' if sort else 'newest'} {limit}. --limit 0 lists all.")
 
 
 @command.command()

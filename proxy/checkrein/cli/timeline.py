@@ -15,7 +15,7 @@ _ACTIONS = {
     "reorder": "put results back in order",
     "retry": "withdrew the reply",
 }
-_PURPOSES = {"retry": "a retry", "wrap_up": "the last word", "ask": "asked by a policy", "other": "not a model call"}
+_PURPOSES = {"retry": "a retry", "wrap_up": "the final call", "ask": "asked by a policy", "other": "not a model call"}
 _RESULTS = {
     "provider_error": "the provider refused",
     "failed": "failed",
@@ -52,14 +52,17 @@ def receipt(session: Report, events: Sequence[Report]) -> Iterator[str]:
     cached = f", {tokens['cache_read']:,} of it cached" if tokens["cache_read"] else ""
     estimated = f"; estimated for {counted(session['estimated_calls'], 'call')}" if session["estimated_calls"] else ""
     unpriced = f" ({counted(session['unpriced_calls'], 'call')} had no price)" if session["unpriced_calls"] else ""
+    guessed = session["provisional_calls"]
+    provisional = f" ({counted(guessed, 'call')} at a provisional price)" if guessed else ""
     rows = [
         ("session", session["id"]),
+        *([("tags", ", ".join(map("=".join, session["tags"].items())))] if session["tags"] else []),
         ("calls", f"{session['calls']:,}{of('calls')}"),
         (
             "tokens",
             f"{tokens['total']:,}{of('tokens')} ({tokens['input']:,} in{cached}; {tokens['output']:,} out{estimated})",
         ),
-        ("cost", f"{cost(session)}{of('usd')}{unpriced}"),
+        ("cost", f"{cost(session)}{of('usd')}{unpriced}{provisional}"),
     ]
     counts: Counter[tuple[str, str, bool]] = Counter()
     saved: Counter[tuple[str, str, bool]] = Counter()
@@ -108,6 +111,8 @@ def steps(events: Sequence[Report]) -> Iterator[str]:
             what, said = "edit", _edit(*(event[key] for key in ("policy", "action", "shadow", "count", "tokens_saved")))
         elif kind == "stop":
             what, said = "would stop" if event["shadow"] else "stop", _stop(event)
+        elif kind == "refusal":
+            what, said = "refused", f"{event['status']} {event['code']}: {event['message']}"
         elif kind == "resume":
             more = ", ".join(f"{amount:,} {unit}" for unit, amount in event["granted"].items())
             what, said = "resume", f"by an operator{f', who granted {more}' if more else ''}"
@@ -128,6 +133,7 @@ def _usage(usage: Report, call: Report, total: int) -> str:
         f"status {usage['status']}" if usage["status"] not in (None, 200) else None,
         f"output limited to {call['output_limit']:,}" if call.get("output_limit") else None,
         "estimated" if usage["estimated"] else None,
+        "provisional price" if usage["provisional"] else None,
     ]
     price = f", {describe('usd', usage['usd'])}" if usage["usd"] else ""
     remarks = f" ({'; '.join(filter(None, notes))})" if any(notes) else ""

@@ -11,8 +11,9 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from checkrein.admin.operations import MOST_PER_PAGE, Filters, Grant, Operations
+from checkrein.admin.operations import MOST_PER_PAGE, Grant, Operations
 from checkrein.admin.reports import Report
+from checkrein.admin.search import Filters
 from checkrein.api.durations import parse_duration, parse_moment
 from checkrein.errors import ProxyError, StoreError, bad_request
 from checkrein.runtime import Runtime
@@ -59,8 +60,10 @@ def error_response(error: ProxyError) -> web.Response:
 
 
 class OperatorRoutes:
+    """Serves every path under `ROOTS`. Only those under /admin need the admin token."""
+
     def __init__(self, runtime: Runtime, operations: Operations, token: str) -> None:
-        self._engine = runtime
+        self._runtime = runtime
         self._operations = operations
         self._token = token.encode()
 
@@ -78,7 +81,7 @@ class OperatorRoutes:
                     return _page(rest)
                 case ["admin", *rest]:
                     self._authorise(request)
-                    return _json(await self._engine.reservations.guarded(await self._admin(request, rest)))
+                    return _json(await self._runtime.reservations.guarded(await self._admin(request, rest)))
             raise ProxyError(404, "not_found", "There is no such route.")
         except ProxyError as error:
             return error_response(error)
@@ -89,14 +92,14 @@ class OperatorRoutes:
     async def _readiness(self, draining: bool) -> web.Response:
         if draining:
             raise ProxyError(503, "shutting_down", "The proxy is shutting down.")
-        await self._engine.reservations.check()
+        await self._runtime.reservations.check()
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
-        metrics = self._engine.metrics
+        metrics = self._runtime.metrics
         try:
             budgets = (
-                (await self._engine.reservations.guarded(self._operations.budgets()))["budgets"]
+                (await self._runtime.reservations.guarded(self._operations.budgets()))["budgets"]
                 if self._operations.has_shared
                 else []
             )
@@ -134,6 +137,8 @@ class OperatorRoutes:
                 return operations.stop(name)
             case ["POST", "sessions", name, "resume"]:
                 return operations.resume(name, _grant(await _body(request, _GrantBody)))
+            case ["GET", "report"]:
+                return operations.report(list(query.items()))
             case ["GET", "budgets"]:
                 return operations.budgets()
             case ["POST", "budgets", "grant"]:
@@ -172,7 +177,7 @@ def _filters(request: web.BaseRequest) -> Filters:
         since = parse_moment(query["since"]) if "since" in query else None
     except ValueError as error:
         raise bad_request(f"`since`: {error}.") from None
-    return Filters(since, query.get("state"), query.get("key"), query.get("policy"))
+    return Filters(since, **{name: query.get(name) for name in ("state", "key", "policy", "team", "q", "sort")})
 
 
 def _page(parts: list[str]) -> web.Response:

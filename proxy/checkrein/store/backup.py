@@ -1,0 +1,83 @@
+"""Copies of a SQLite store. Copying its file would miss the newest commits, which are still in the write-ahead log."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from checkrein.errors import SetupError
+from checkrein.store.base import FORMAT
+from checkrein.store.sqlite import APPLICATION_ID
+
+
+def _open(path: Path) -> closing[sqlite3.Connection]:
+    """Opens a store as it is: nothing is created or migrated."""
+    if not path.is_file():
+        raise SetupError(f"There is no store at {path}.")
+    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True))
+
+
+def _check_owner(connection: sqlite3.Connection, path: Path) -> None:
+    if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+        raise SetupError(f"{path} is not a checkrein store.")
+
+
+def _check_intact(connection: sqlite3.Connection, path: Path) -> None:
+    (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise SetupError(f"{path} is damaged: {' '.join(verdict.split())}.")
+
+
+def _check_target(source: Path, target: Path, replace: bool) -> None:
+    if target.is_dir():
+        raise SetupError(f"{target} is a folder. Name a file.")
+    if target.exists() and source.exists() and target.samefile(source):
+        raise SetupError(f"{target} is the store itself. Name another file.")
+    if target.exists() and not replace:
+        raise SetupError(f"{target} exists. Add --replace to overwrite it.")
+
+
+def _cause(error: OSError | sqlite3.Error) -> object:
+    return error.strerror if isinstance(error, OSError) else error
+
+
+def back_up(store: Path, target: Path, *, replace: bool = False) -> None:
+    """Writes the store as it is at one moment, while proxies go on using it. The file appears whole or not at all."""
+    try:
+        _check_target(store, target, replace)
+        with _open(store) as source, tempfile.TemporaryDirectory(prefix=".checkrein-", dir=target.parent) as folder:
+            _check_owner(source, store)
+            partial = Path(folder, "backup.db")
+            partial.touch(0o600)
+            with closing(sqlite3.connect(partial)) as copy:
+                source.backup(copy)
+                copy.execute(
+                    "PRAGMA journal_mode = DELETE"
+                )  # One file, which can be read where nothing can be written.
+                _check_intact(copy, store)
+            os.replace(partial, target)
+    except (OSError, sqlite3.Error) as error:
+        raise SetupError(f"Can't back up {store} to {target}: {_cause(error)}.") from None
+
+
+def restore(backup: Path, store: Path, *, replace: bool = False) -> None:
+    """Writes a backup into the store in one transaction. A copied file could have a crash's log applied to it."""
+    try:
+        _check_target(backup, store, replace)
+        with _open(backup) as source:
+            _check_owner(source, backup)
+            _check_intact(source, backup)
+            (version,) = source.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise SetupError(f"{backup} has format {version}, and this release reads {FORMAT}. Upgrade checkrein.")
+            store.parent.mkdir(parents=True, exist_ok=True)
+            store.touch(0o600)
+            with _open(store) as target:
+                if target.execute("PRAGMA page_count").fetchone() != (0,):
+                    _check_owner(target, store)
+                # `backup` would wait for a lock without end.
+                target.executescript("BEGIN IMMEDIATE; ROLLBACK")
+                source.backup(target)
+    except (OSError, sqlite3.Error) as error:
+        raise SetupError(f"Can't restore {backup} to {store}: {_cause(error)}.") from None
