@@ -17,14 +17,12 @@ from checkrein.wire.media import Media
 _Pixels = tuple[int, int]
 _ImageRule = Callable[[_Pixels, str], int]
 
-# What is assumed where a size is not known: the likely value, then the cautious one.
-_IMAGES = ((1_024, 1_024), (8_000, 3_000), (5_500, 5_500))
+# What is assumed where a size is not known: the likely value, then the cautious one, or the dearest shapes.
+_IMAGES = ((1_024, 1_024), (8_000, 3_000), (5_500, 5_500), (3_072, 384))
 _PAGE_IMAGES = ((1_275, 1_650), (1_654, 2_339))  # Letter at 150 dpi and A4 at 200; providers don't say.
 _PAGES = (3, 100)
 _PAGE_TEXT = (600, 2_000)
-_SECONDS = (60, 3_600)
 _BYTES_PER_PAGE = (50_000, 500)
-_BYTES_PER_SECOND = {"audio": (16_000, 750), "video": (250_000, 5_000)}
 
 _VIDEO_TOKENS_PER_SECOND = 263
 _MOST_PATCHES = 30_000
@@ -131,16 +129,6 @@ def media_tokens(media: Iterable[Media], model: str) -> MediaTokens:
     return MediaTokens(likely=likely, cautious=cautious, audio=audio, cautious_audio=cautious_audio)
 
 
-def duration(file: Media) -> tuple[float, float]:
-    """The likely and the cautious length of a sound or a video, in seconds."""
-    if file.seconds is not None:
-        return file.seconds, file.seconds
-    if file.size is None:
-        return _SECONDS
-    usual, least = _BYTES_PER_SECOND.get(file.kind, _BYTES_PER_SECOND["audio"])
-    return file.size / usual, file.size / least
-
-
 @lru_cache(maxsize=1_024)
 def _file_tokens(file: Media, rule: _Rule | None) -> MediaTokens:
     if rule is None:
@@ -152,8 +140,8 @@ def _file_tokens(file: Media, rule: _Rule | None) -> MediaTokens:
         return MediaTokens(sizes[0], max(sizes))
     if file.kind == "document":
         return _document_tokens(file, rule)
-    sound = [math.ceil(seconds * rule.audio_per_second) for seconds in duration(file)]
-    frames = [math.ceil(seconds) * _VIDEO_TOKENS_PER_SECOND * (file.kind == "video") for seconds in duration(file)]
+    sound = [math.ceil(seconds * rule.audio_per_second) for seconds in file.duration()]
+    frames = [math.ceil(seconds) * _VIDEO_TOKENS_PER_SECOND * (file.kind == "video") for seconds in file.duration()]
     return MediaTokens(sound[0] + frames[0], sound[1] + frames[1], *sound)
 
 

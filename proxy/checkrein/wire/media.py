@@ -25,6 +25,10 @@ _TEXT_SUFFIXES = ("json", "xml", "yaml", "javascript", "csv")
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _MOST_READS = 100_000
 _TEXT_SAMPLE = 1 << 20
+# What is assumed of a recording whose length is not known: the likely value, then the cautious one.
+_SECONDS = (60, 3_600)
+_AUDIO_BYTES_PER_SECOND = (16_000, 750)
+_VIDEO_BYTES_PER_SECOND = (250_000, 5_000)
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +50,15 @@ class Media(Struct, frozen=True):
     """The same, if all its pages are as full as the fullest in the sample."""
     detail: str = ""
     """The resolution that the request asks for, such as `low`."""
+
+    def duration(self) -> tuple[float, float]:
+        """The likely and the cautious length of a sound or a video, in seconds."""
+        if self.seconds is not None:
+            return self.seconds, self.seconds
+        if self.size is None:
+            return _SECONDS
+        usual, least = _VIDEO_BYTES_PER_SECOND if self.kind == "video" else _AUDIO_BYTES_PER_SECOND
+        return self.size / usual, self.size / least
 
 
 # Keyed by the data's hash, so that the cache keeps no file alive. An agent sends the same files on every turn.

@@ -20,19 +20,22 @@ _UNKNOWN_FIELD = re.compile(
 )
 _BAD_VALUE = re.compile(
     rb"(?i)too (large|big|high|small|low|many|long)|at (most|least)|(greater|less|larger|more) than|exceed"
-    rb"|(above|below)[ _]m|out of range|context[ _](length|window|limit)|unsupported[ _]value|\d ?[<>]|[<>]=? ?\d"
+    rb"|(above|below)[ _]m|out of range|must be|required|context[ _](length|window|limit)"
+    rb"|unsupported[ _]value|\d ?[<>]|[<>]=? ?\d"
 )
+_NUMBER = re.compile(rb"(?<![\w.-])(?!400\b|422\b)\d+(?![\w-])")
 _LONGEST_READ = 16_384
 
 
 def refused_addition(error: bytes, limit_names: Sequence[str]) -> Refusal | None:
-    """`limit_names` are the spellings of the output limit. An API with two fields for it makes its own `limit_name`."""
+    """`limit_names` are the spellings of the output limit."""
     error = _ECHO.split(error[:_LONGEST_READ], maxsplit=1)[0]
     if b"stream_options" in error or b"include_usage" in error:
         return "usage_option"
     if b"cache_control" in error or re.search(rb"(?i)prompt.caching|cache.?point", error):
         return "cache_mark"
     # A complaint about the limit's size is no reason to drop the limit, or to try a name that may be ignored.
-    if any(name.encode() in error for name in limit_names) and _UNKNOWN_FIELD.search(error):
-        return None if _BAD_VALUE.search(error) else "limit_field"
-    return None
+    if not any(name.encode() in error for name in limit_names) or _BAD_VALUE.search(error):
+        return None
+    # In words that are not listed here, such a complaint still gives a number.
+    return "limit_field" if _UNKNOWN_FIELD.search(error) or not _NUMBER.search(error) else None

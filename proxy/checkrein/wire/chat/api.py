@@ -1,30 +1,59 @@
 """A request of the Chat Completions API: how it is read and changed."""
 
 import re
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Collection, Sequence
 
 from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields
+from checkrein.wire.cache_marks import has_marks, mark_item, mark_turns, role_of
 from checkrein.wire.chat import reply, stream
 from checkrein.wire.content import read_content
+from checkrein.wire.field_edits import SAMPLING_FIELDS, drop_fields, drop_openai_choice, drop_tools
 from checkrein.wire.opaque import measure
 from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import (
     Json,
     as_name,
     as_object,
+    as_objects,
     as_text,
     dumps,
     loads_exact,
 )
-from checkrein.wire.views import MessagePart, Options, ToolDefinition
+from checkrein.wire.refusals import Refusal, refused_addition
+from checkrein.wire.views import MessagePart, Options, Setting, ToolDefinition
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
-_UNKNOWN = re.compile(rb"(?i)un(known|recognized|supported)[ _](param|field|arg|request)|not permitted")
+_CLAUDE = re.compile(r"(?i)claude|anthropic|\b(opus|sonnet|haiku)\b")
+_MARKABLE = ("text", "image_url")
+_SETTINGS: dict[Setting, Sequence[str]] = {
+    **SAMPLING_FIELDS,
+    "reasoning_effort": ["reasoning_effort", "reasoning.effort", "output_config.effort"],
+    "thinking": ["thinking", "reasoning", "reasoning_effort"],
+    "verbosity": ["verbosity"],
+    "speed": ["speed"],
+}
+_SIGNED = re.compile(rb'"(reasoning_details|thinking_blocks|(thought_)?signatures?|redacted_thinking)"')
+
+
+def _without_signatures(item: Json) -> Json:
+    """Gateways carry signed reasoning in fields of their own: OpenRouter's, LiteLLM's and Google's are known."""
+    for name in ("reasoning_details", "thinking_blocks", "provider_specific_fields", "extra_content"):
+        item.pop(name, None)
+    if isinstance(content := item.get("content"), list):
+        kept = [part for part in content if as_object(part).get("type") not in ("thinking", "redacted_thinking")]
+        item["content"] = kept or ""
+    for call in as_objects(item.get("tool_calls")):
+        call.pop("provider_specific_fields", None)
+        google = as_object(as_object(call.get("extra_content")).get("google"))
+        if "thought_signature" in google:  # Gemini refuses a call that has none.
+            google["thought_signature"] = "skip_thought_signature_validator"
+    return item
 
 
 class Chat(Api):
+    """OpenAI's Chat Completions, which most other servers speak too."""
+
     name = "chat"
     path = "/chat/completions"
     history_field = "messages"
@@ -82,12 +111,38 @@ class Chat(Api):
         for name in given or [_LIMITS[0] if modern else _LIMITS[1]]:
             fields[name] = dumps(min(limit, fields.count(name) or limit))
 
-    def refuses(self, error: bytes) -> Literal["usage_option", "limit_name"] | None:
-        if b"stream_options" in error or b"include_usage" in error:
-            return "usage_option"
-        # A complaint about the limit's size is no reason to try a name that the server may silently ignore.
-        is_unknown = b"max_tokens" in error and _UNKNOWN.search(error)
-        return "limit_name" if is_unknown or b"max_completion_tokens" in error else None
+    def refuses(self, error: bytes) -> Refusal | None:
+        refusal = refused_addition(error, _LIMITS)
+        return "limit_name" if refusal == "limit_field" else refusal
+
+    def add_cache_marks(self, fields: Fields, ttl: str) -> bool:
+        # Other models cache unasked, and their servers may refuse the mark.
+        if not _CLAUDE.search(as_text(fields.value("model"))) or has_marks(fields):
+            return False
+        items = self.items(fields)
+        first_turn = next((i for i, raw in enumerate(items) if role_of(raw) not in ("system", "developer")), len(items))
+        marked = [mark_item(items, first_turn - 1, ttl, _MARKABLE), mark_turns(items, ttl, _MARKABLE)]
+        if any(marked):
+            self.put_items(fields, items)
+        return any(marked)
+
+    def without_tools(self, fields: Fields, names: Collection[str]) -> None:
+        for tools, choice in (("tools", "tool_choice"), ("functions", "function_call")):
+            if drop_tools(fields, names, tools):
+                drop_openai_choice(fields, names, choice)
+
+    def without_signed_reasoning(self, fields: Fields, before_item: int) -> None:
+        items = self.items(fields)
+        signed = [i for i, raw in enumerate(items[:before_item]) if _SIGNED.search(raw) and role_of(raw) == "assistant"]
+        for index in signed:
+            items[index] = dumps(_without_signatures(loads_exact(items[index])))
+        if signed:
+            self.put_items(fields, items)
+
+    def drop_settings(self, fields: Fields, names: Collection[Setting]) -> None:
+        drop_fields(fields, names, _SETTINGS)
+        if "adaptive_thinking" in names and as_object(fields.value("thinking")).get("type") == "adaptive":
+            del fields["thinking"]
 
     def ask_for_usage(self, fields: Fields) -> bool:
         options = as_object(loads_exact(fields.get("stream_options", b"null")))

@@ -1,21 +1,38 @@
 """A request of the Responses API: how it is read and changed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from checkrein.errors import ProxyError
 from checkrein.wire import sse
 from checkrein.wire.api import Api, Fields
 from checkrein.wire.content import read_content
+from checkrein.wire.field_edits import SAMPLING_FIELDS, drop_fields, drop_openai_choice, drop_tools
 from checkrein.wire.opaque import measure
 from checkrein.wire.openai_usage import openai_bill
-from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, dumps_text, members
+from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, dumps_text, loads_exact, members
+from checkrein.wire.refusals import Refusal, refused_addition
 from checkrein.wire.responses import reply, stream
-from checkrein.wire.views import MessagePart, Options, ToolDefinition
+from checkrein.wire.views import MessagePart, Options, Setting, ToolDefinition
 
 _LEAST_OUTPUT = 16
+_SETTINGS: dict[Setting, Sequence[str]] = {
+    **SAMPLING_FIELDS,
+    "reasoning_effort": ["reasoning.effort"],
+    "thinking": ["reasoning"],
+    "verbosity": ["text.verbosity"],
+}
+# These can't be sent without their id, nor with it once their reasoning is gone.
+_HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
+
+
+def _is_reasoning(item: Json) -> bool:
+    is_reference = item.get("type") in ("item_reference", None) and as_text(item.get("id")).startswith("rs_")
+    return is_reference or item.get("type") == "reasoning"
 
 
 class Responses(Api):
+    """OpenAI's Responses."""
+
     name = "responses"
     path = "/responses"
     history_field = "input"
@@ -95,6 +112,40 @@ class Responses(Api):
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
         fields["max_output_tokens"] = dumps(max(limit, _LEAST_OUTPUT))
+
+    def refuses(self, error: bytes) -> Refusal | None:
+        # A gateway that translates the request names the field as its own backend does.
+        return refused_addition(error, ("max_output_tokens", "max_completion_tokens", "max_tokens"))
+
+    def continue_from(self, fields: Fields, previous: str) -> None:
+        if previous:
+            fields["previous_response_id"] = dumps(previous)
+        else:
+            fields.pop("previous_response_id", None)
+
+    def without_tools(self, fields: Fields, names: Collection[str]) -> None:
+        if drop_tools(fields, names):
+            drop_openai_choice(fields, names)
+
+    def without_signed_reasoning(self, fields: Fields, before_item: int) -> None:
+        items, kept, follows_reasoning = self.items(fields), [], False
+        for raw in items[:before_item]:
+            item = as_object(loads_exact(raw))
+            kind, role = as_text(item.get("type")), item.get("role")
+            follows_reasoning = _is_reasoning(item) or (follows_reasoning and role != "user")
+            if _is_reasoning(item) or (follows_reasoning and kind in _HOSTED_CALLS):
+                continue
+            # By an item's id, the provider finds the reasoning that led to it, and refuses the item without that.
+            is_bound = follows_reasoning and "id" in item and (role == "assistant" or "call_id" in item)
+            kept.append(dumps({key: item[key] for key in item if key != "id"}) if is_bound else raw)
+        if kept != items[:before_item]:
+            self.put_items(fields, [*kept, *items[before_item:]])
+
+    def drop_settings(self, fields: Fields, names: Collection[Setting]) -> None:
+        drop_fields(fields, names, _SETTINGS)
+        included = fields.value("include")
+        if "thinking" in names and isinstance(included, list) and "reasoning.encrypted_content" in included:
+            fields["include"] = dumps([name for name in included if name != "reasoning.encrypted_content"])
 
     def question(self, model: str, prompt: str) -> Fields:
         return Fields(super().question(model, prompt), store=b"false")
