@@ -1,19 +1,50 @@
-"""A tool-calling agent on the official clients, the same on each of the three APIs, streamed or not."""
+"""A tool-calling agent on the official clients, the same on each API, streamed or not."""
 
 import json
 import ssl
 from dataclasses import dataclass
 
 import anthropic
+import httpx
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 APIS = ("chat", "responses", "messages")
 WAYS = [(api, stream) for api in APIS for stream in (False, True)]
-ERRORS = (openai.APIStatusError, anthropic.APIStatusError)
+
+
+class GeminiError(Exception):
+    """An error of Google's client, with the attributes that the other two clients' errors have."""
+
+    def __init__(self, error):
+        super().__init__(str(error))
+        self.status_code, self.body, self.response, self.message = (
+            error.code,
+            error.details,
+            error.response,
+            error.message,
+        )
+
+
+ERRORS = (openai.APIStatusError, anthropic.APIStatusError, GeminiError)
 
 # Loading the system's certificates would take most of a test's time, and loopback needs none.
 _NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def gemini_client(base_url, key="test", headers=None, hooks=None, version=None, **options):
+    from google import genai  # It takes a second, which most runs of a single test file need not pay.
+
+    http_options = {
+        "base_url": base_url.removesuffix("/v1"),
+        "api_version": version,
+        "headers": headers,
+        "timeout": 60_000,
+        "httpx_client": httpx.Client(verify=_NO_CERTIFICATES, trust_env=False, event_hooks=hooks),
+        "client_args": {"verify": _NO_CERTIFICATES},
+        "async_client_args": {"verify": _NO_CERTIFICATES, "ssl": _NO_CERTIFICATES},
+    }
+    return genai.Client(api_key=key, http_options=http_options, **{"vertexai": False, **options})
 
 
 @dataclass
@@ -37,6 +68,9 @@ class Agent:
         self._headers = {}
         library = anthropic if api == "messages" else openai
         hooks = {"response": [lambda response: setattr(self, "_headers", response.headers)]}
+        if api == "gemini":
+            self.client = gemini_client(base_url, key, headers, hooks)
+            return
         self.client = (anthropic.Anthropic if api == "messages" else openai.OpenAI)(
             base_url=base_url.removesuffix("/v1") if api == "messages" else base_url,
             api_key=key,
@@ -47,7 +81,8 @@ class Agent:
         )
 
     def hear(self, text):
-        self.history.append({"role": "user", "content": text})
+        said = {"parts": [{"text": text}]} if self.api == "gemini" else {"content": text}
+        self.history.append({"role": "user", **said})
         return self
 
     def answer(self, said, *results):
@@ -57,6 +92,11 @@ class Agent:
             self.history += [{"role": "tool", "tool_call_id": call, "content": text} for call, text in pairs]
         elif self.api == "responses":
             self.history += [{"type": "function_call_output", "call_id": call, "output": text} for call, text in pairs]
+        elif self.api == "gemini":
+            named = [
+                {"name": call[1], "response": {"output": text}} for call, text in zip(said.calls, results, strict=True)
+            ]
+            self.history.append({"role": "user", "parts": [{"function_response": result} for result in named]})
         else:
             blocks = [{"type": "tool_result", "tool_use_id": call, "content": text} for call, text in pairs]
             self.history.append({"role": "user", "content": blocks})
@@ -129,3 +169,29 @@ class Agent:
         return Said(
             "".join(block.text for block in reply.content if block.type == "text"), calls, self._headers, reply.id
         )
+
+    def _gemini(self, options):
+        from google.genai import errors
+
+        declared = [{"name": name, "parameters_json_schema": schema} for name, schema in self.tools.items()]
+        model = options.pop("model")
+        config = {
+            "system_instruction": self.system or None,
+            "tools": [{"function_declarations": declared}] if declared else None,
+            "max_output_tokens": options.pop("max_tokens", None),
+            "automatic_function_calling": {"disable": True},
+            **options,
+        }
+        ask = {"model": model, "contents": self.history, "config": config}
+        try:
+            models = self.client.models
+            chunks = list(models.generate_content_stream(**ask)) if self.stream else [models.generate_content(**ask)]
+        except errors.APIError as error:
+            raise GeminiError(error) from error
+        assert chunks[-1].candidates[0].finish_reason
+        parts = [part for chunk in chunks for part in chunk.parts or () if part.text != "" or part.thought_signature]
+        self.history.append({"role": "model", "parts": [part.model_dump(exclude_none=True) for part in parts]})
+        made = [part.function_call for part in parts if part.function_call]
+        text = "".join(part.text for part in parts if part.text and not part.thought)
+        calls = [(call.id, call.name, json.dumps(call.args)) for call in made]
+        return Said(text, calls, self._headers, chunks[-1].response_id)

@@ -1,4 +1,4 @@
-"""A scripted model provider on loopback, which speaks the three APIs and knows nothing of the proxy.
+"""A scripted model provider on loopback, which speaks the four APIs and knows nothing of the proxy.
 
 with ScriptedModel([Turn(calls=[("search", {"q": "x"})]), Turn("Done.")]) as model:
     OpenAI(base_url=model.url, api_key="test").chat.completions.create(...)
@@ -7,6 +7,7 @@ with ScriptedModel([Turn(calls=[("search", {"q": "x"})]), Turn("Done.")]) as mod
 import asyncio
 import inspect
 import json
+import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,9 +15,14 @@ from functools import cached_property
 
 from aiohttp import web
 
-from tests.support.model_formats import FORMATS, Answer, Responses
+from tests.support.model_formats import FORMATS, Answer, Responses, as_array
 
-APIS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
+PATHS = {
+    "chat": re.compile(r"/(v1|openai/v1|openai/deployments/[^/]+)/chat/completions"),
+    "responses": re.compile(r"/(v1|openai/v1|openai)/responses"),
+    "messages": re.compile(r"/(v1|anthropic/v1)/messages"),
+    "gemini": re.compile(r"/v1\w*(/[\w/-]+)?/models/(?P<model>[^/]+):(generateContent|streamGenerateContent)"),
+}
 OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 
 
@@ -48,16 +54,36 @@ class Request:
     number: int
     http: web.Request = field(repr=False)
 
+    @property
+    def model(self):
+        named = PATHS["gemini"].fullmatch(self.path)
+        return named["model"] if named else self.body.get("model", "scripted")
+
+    @property
+    def stream(self):
+        return ":stream" in self.path if self.api == "gemini" else bool(self.body.get("stream"))
+
+    @property
+    def output_limit(self):
+        if self.api == "gemini":
+            return self.body.get("generationConfig", {}).get("maxOutputTokens")
+        return next((self.body[key] for key in OUTPUT_LIMITS if self.body.get(key) is not None), None)
+
     @cached_property
     def text(self):
         """The system prompt, the messages and the tool results, a line apart."""
+        if self.api == "gemini":
+            keys = ("parts", "text", "functionResponse", "response", "output", "result", "error")
+            return "\n".join(
+                filter(None, _texts([self.body.get("systemInstruction"), self.body.get("contents")], keys))
+            )
         parts = [(self.body or {}).get(key) for key in ("system", "instructions", "messages", "input")]
         return "\n".join(_texts(parts, ("content", "text", "output")))
 
     @cached_property
     def tokens(self):
         """A plausible input count: four characters a token, and a few for each message's frame."""
-        turns = self.body.get("messages") or self.body.get("input") or []
+        turns = self.body.get("messages") or self.body.get("input") or self.body.get("contents") or []
         arguments = "".join(_texts(turns, ("tool_calls", "function", "arguments")))
         tools = json.dumps(self.body["tools"], separators=(",", ":")) if self.body.get("tools") else ""
         frames = 3 + 4 * (len(turns) if isinstance(turns, list) else 1)
@@ -79,14 +105,13 @@ def _answer(turn, request):
     calls = [(name, given if isinstance(given, str) else json.dumps(given)) for name, given in turn.calls]
     length = len(turn.text) + len(turn.thinking) + sum(len(name) + len(given) for name, given in calls)
     wanted = max(1, length // 4) if turn.output is None else turn.output
-    limit = next((request.body[key] for key in OUTPUT_LIMITS if request.body.get(key) is not None), wanted)
-    output = min(wanted, limit)
+    output = wanted if request.output_limit is None else min(wanted, request.output_limit)
 
     def fit(text):
         return text[: len(text) * output // wanted] if output < wanted else text
 
     return Answer(
-        model=request.body.get("model", "scripted"),
+        model=request.model,
         text=fit(turn.text),
         thinking=fit(turn.thinking),
         calls=[(name, fit(given)) for name, given in calls],
@@ -159,7 +184,7 @@ class ScriptedModel:
             body = json.loads(raw)
         except ValueError:
             body = None
-        api = APIS.get(http.path) if http.method == "POST" else None
+        api = next((api for api, path in PATHS.items() if http.method == "POST" and path.fullmatch(http.path)), None)
         request = Request(api, http.path, http.headers, raw, body, len(self.requests), http)
         self.requests.append(request)
         try:
@@ -196,29 +221,33 @@ class ScriptedModel:
         reply = form(answer, request.body)
         if isinstance(reply, Responses):
             self._responses[reply.response["id"]] = reply.response
-        if request.body.get("stream"):
+        if request.stream:
             return await self._stream(request, turn, reply)
         if turn.usage:
             self.billed.append((answer.input, answer.output))
         return web.json_response(reply.whole())
 
     async def _stream(self, request, turn, reply):
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
-        await response.prepare(request.http)
         events = list(reply.events())
-        for event in events:
+        if request.api == "gemini" and request.http.query.get("alt") != "sse":
+            kind, chunks = "application/json; charset=UTF-8", as_array([event.data for event in events])
+        else:
+            kind, chunks = "text/event-stream", [event.encode() for event in events]
+        response = web.StreamResponse(headers={"Content-Type": kind, "Cache-Control": "no-cache"})
+        await response.prepare(request.http)
+        for event, chunk in zip(events, chunks, strict=True):
             if event.is_bill:
                 self.billed.append((reply.answer.input, reply.answer.output))
             if event is events[-1]:
                 break
-            await response.write(event.encode())
+            await response.write(chunk)
             # Polled, since a thread blocked on a gate that a failed test never opens would hang the exit.
             while event.is_text and turn.gate and not turn.gate.is_set():
                 await asyncio.sleep(0.01)
             if turn.gap:
                 await asyncio.sleep(turn.gap)
         # One write, so that a client which leaves on reading the last event is not counted as hanging up.
-        await response.write_eof(events[-1].encode())
+        await response.write_eof(chunks[-1])
         return response
 
     def _other(self, request):
@@ -232,6 +261,8 @@ class ScriptedModel:
                 return web.json_response(self._responses[name])
             case "POST", ["v1", "messages", "count_tokens"]:
                 return web.json_response({"input_tokens": request.tokens})
+            case "POST", [_, "models", method] if method.endswith(":countTokens"):
+                return web.json_response({"totalTokens": len(request.raw) // 4})
             case "POST", ["v1", "embeddings"]:
                 given = request.body["input"]
                 count = len(given) if isinstance(given, list) else 1

@@ -1,4 +1,4 @@
-"""How the scripted model words one answer in each of the three APIs, whole and as a stream.
+"""How the scripted model words one answer in each API, whole and as a stream.
 
 Written from the providers' documentation and independent of the proxy's own wire code, so that each checks the other.
 """
@@ -39,12 +39,19 @@ class Event:
     data: dict | str
     is_text: bool = False
     is_bill: bool = False
+    end: str = "\n\n"
 
     def encode(self):
         if isinstance(self.data, str):
             return f"data: {self.data}\n\n".encode()
         name = f"event: {self.data['type']}\n" if "type" in self.data else ""
-        return f"{name}data: {json.dumps(self.data)}\n\n".encode()
+        return f"{name}data: {json.dumps(self.data)}{self.end}".encode()
+
+
+def as_array(listed):
+    """Gemini's other framing of a stream: one JSON array, here with a chunk for each element."""
+    chunks = [("\n,\r\n" if place else "[") + json.dumps(data, indent=2) for place, data in enumerate(listed)]
+    return [chunk.encode() for chunk in (*chunks[:-1], chunks[-1] + "\n]")]
 
 
 def declared_tools(request):
@@ -55,6 +62,8 @@ def declared_tools(request):
     for tool in (tool for holder in holders for tool in holder.get("tools") or []):
         if tool.get("type") == "namespace":
             tools |= {inner["name"]: {**inner, "namespace": tool["name"]} for inner in tool["tools"]}
+        elif "functionDeclarations" in tool:
+            tools |= {inner["name"]: inner for inner in tool["functionDeclarations"]}
         else:
             tools[tool.get("function", tool).get("name")] = tool
     return tools
@@ -241,11 +250,16 @@ class Messages:
         if answer.text or not answer.calls:
             self.blocks.append(({"type": "text", "text": answer.text}, answer.text))
         for name, arguments in answer.calls:
-            block = {"type": "tool_use", "id": new_id("toolu_"), "name": name, "input": self._object(arguments)}
+            block = {
+                "type": "tool_use",
+                "id": new_id("toolu_"),
+                "name": name,
+                "input": self.arguments_object(arguments),
+            }
             self.blocks.append((block, arguments))
 
     @staticmethod
-    def _object(arguments):
+    def arguments_object(arguments):
         try:
             return json.loads(arguments)
         except ValueError:
@@ -278,4 +292,54 @@ class Messages:
         yield Event({"type": "message_stop"})
 
 
-FORMATS = {"chat": Chat, "responses": Responses, "messages": Messages}
+class Gemini:
+    """Its calls have no ids, as most of the real ones have none."""
+
+    @staticmethod
+    def error(status):
+        names = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+        return {
+            "error": {"code": status, "message": "The scripted model refused.", "status": names.get(status, "INTERNAL")}
+        }
+
+    def __init__(self, answer, request):
+        self.answer = answer
+        self.head = {"modelVersion": answer.model, "responseId": new_id("")}
+        self.finish = {"finishReason": "MAX_TOKENS" if answer.cut else "STOP"}
+        self.calls = [
+            {"functionCall": {"name": name, "args": Messages.arguments_object(arguments)}}
+            for name, arguments in answer.calls
+        ]
+        if self.calls:
+            self.calls[0]["thoughtSignature"] = new_id("")
+        counts = {
+            "promptTokenCount": answer.input,
+            "cachedContentTokenCount": answer.cached,
+            "candidatesTokenCount": answer.output,
+            "totalTokenCount": answer.input + answer.output,
+        }
+        self.usage = {name: count for name, count in counts.items() if count}
+
+    def _reply(self, parts, usage, **candidate):
+        candidates = [{"content": {"parts": parts, "role": "model"}, **candidate, "index": 0}]
+        return {"candidates": candidates, **({"usageMetadata": usage} if self.answer.usage else {}), **self.head}
+
+    def whole(self):
+        answer = self.answer
+        parts = [{"text": answer.thinking, "thought": True}] if answer.thinking else []
+        parts += [{"text": answer.text}] if answer.text or not self.calls else []
+        return self._reply([*parts, *self.calls], self.usage, **self.finish)
+
+    def events(self):
+        answer, end = self.answer, "\r\n\r\n"
+        so_far = {"promptTokenCount": answer.input, "totalTokenCount": answer.input}
+        for piece in answer.pieces(answer.thinking):
+            yield Event(self._reply([{"text": piece, "thought": True}], so_far), end=end)
+        for piece in answer.pieces(answer.text):
+            yield Event(self._reply([{"text": piece}], so_far), is_text=True, end=end)
+        if self.calls:
+            yield Event(self._reply(self.calls, so_far), end=end)
+        yield Event(self._reply([{"text": ""}], self.usage, **self.finish), is_bill=answer.usage, end=end)
+
+
+FORMATS = {"chat": Chat, "responses": Responses, "messages": Messages, "gemini": Gemini}

@@ -8,6 +8,7 @@ import anthropic
 import openai
 import pytest
 
+from tests.support.agent import gemini_client
 from tests.support.model import ScriptedModel, Turn
 
 ASK = [{"role": "user", "content": "Hi."}]
@@ -58,8 +59,18 @@ def messages(model, stream, limit):
     return text, calls, usage, reply.stop_reason == "max_tokens"
 
 
+def gemini(model, stream, limit):
+    client = gemini_client(model.url)
+    ask = {"model": "m", "contents": "Hi.", "config": {"max_output_tokens": limit}}
+    chunks = list(client.models.generate_content_stream(**ask)) if stream else [client.models.generate_content(**ask)]
+    text = "".join(part.text or "" for chunk in chunks for part in chunk.parts if not part.thought)
+    calls = [(call.name, call.args) for chunk in chunks for call in chunk.function_calls or ()]
+    usage, is_cut = chunks[-1].usage_metadata, chunks[-1].candidates[0].finish_reason == "MAX_TOKENS"
+    return text, calls, (usage.prompt_token_count, usage.candidates_token_count), is_cut
+
+
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("ask", [chat, responses, messages])
+@pytest.mark.parametrize("ask", [chat, responses, messages, gemini])
 def test_official_clients_read_a_whole_turn_and_one_cut_at_the_limit(ask, stream):
     with ScriptedModel([FULL, Turn("abcdefgh", input=7, output=100)]) as model:
         assert ask(model, stream, 50) == ("Let me look.", [("look", {"at": "sky"})], (100, 20), False)

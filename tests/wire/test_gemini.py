@@ -15,6 +15,7 @@ from checkrein.wire.api import EventKind, Fields
 from checkrein.wire.draft import Draft
 from checkrein.wire.gemini.framing import ArrayToEvents, EventsToArray
 from checkrein.wire.request import Request
+from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import RawToolCall, SyntheticResponse
 
 GEMINI = APIS["gemini"]
@@ -255,3 +256,10 @@ def test_keep_alives_and_errors_leave_an_array_valid():
     chunks = [array.feed(chunk) for chunk in (GEMINI.keep_alive, GEMINI.encode([{"a": 1}]), GEMINI.keep_alive)]
     assert all(chunks)
     assert json.loads(b"".join(chunks) + array.end(GEMINI.error_event(error))) == [{"a": 1}, GEMINI.error(error)]
+
+
+def test_a_tool_of_googles_that_is_not_known_is_taken_to_have_a_fee():
+    tools = [{"functionDeclarations": [{"name": "ls"}], "google_search": {}}, {"newTool": {}}]
+    asked = GEMINI.billing_options(request(tools=tools, generationConfig={"responseModalities": ["IMAGE"]}).fields)
+    assert asked.web_searches and asked.unknown_tools and asked.image_output and not asked.fetches
+    assert GEMINI.billing_options(request(tools=[{"function_declarations": []}]).fields) == BillingOptions()

@@ -5,6 +5,7 @@ from typing import Any
 
 from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields
+from checkrein.wire.billing import UNBOUNDED_TOOL_USES
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.gemini import contents, reply, urls
 from checkrein.wire.gemini.framing import ArrayToEvents
@@ -18,6 +19,12 @@ from checkrein.wire.views import Options, Setting, ToolDefinition
 _MUST_CALL = ("ANY", "2")
 _NO_CALLS = ("NONE", "3")
 _TEXT = ("TEXT", "1")
+_IMAGE = ("IMAGE", "2")
+_AUDIO = ("AUDIO", "3")
+# Google's own tools, in lower case. One that is in no list is taken to have a fee.
+_SEARCH_TOOLS = {"googlesearch", "googlesearchretrieval", "enterprisewebsearch", "googlemaps"}
+_FETCHING_TOOLS = {"urlcontext", "codeexecution", "filesearch", "mcpservers"}
+_CLIENT_TOOLS = {"computeruse"}
 _SCHEMAS = ("responseSchema", "responseJsonSchema", "responseFormat")
 _SETTINGS = {"thinking": "thinkingConfig", "temperature": "temperature", "top_p": "topP", "top_k": "topK"}
 
@@ -40,9 +47,17 @@ def _declarations(tool: Json) -> list[Json]:
     return repeated(get(tool, "functionDeclarations"))
 
 
-def _is_builtin(tool: Json) -> bool:
-    """Whether the entry holds a tool that Google runs, such as its search."""
-    return any(value is not None for key, value in tool.items() if key != key_in(tool, "functionDeclarations"))
+def _builtin_tools(tool: Json) -> list[str]:
+    """The tools in this entry that Google defines, such as its search."""
+    return [key for key, value in tool.items() if value is not None and key != key_in(tool, "functionDeclarations")]
+
+
+def _tier(fields: Fields) -> str:
+    return as_name(fields.value(only_key(fields, "serviceTier"))).lower()
+
+
+def _modalities(config: Json) -> set[str]:
+    return {str(modality).upper() for modality in _as_list(get(config, "responseModalities"))}
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -93,7 +108,18 @@ class Gemini(Api):
         return ("Authorization", f"Bearer {key}") if is_access_token else ("x-goog-api-key", key)
 
     def billing_options(self, fields: Fields) -> BillingOptions:
-        return BillingOptions(tier=as_name(fields.value(only_key(fields, "serviceTier"))).lower())
+        tools = repeated(fields.value("tools"))
+        builtin = {name.replace("_", "").lower() for tool in tools for name in _builtin_tools(tool)}
+        modalities = _modalities(section(fields, "generationConfig"))
+        return BillingOptions(
+            tier=_tier(fields),
+            audio_input=b'"audio/' in fields.get(self.history_field, b""),
+            audio_output=not modalities.isdisjoint(_AUDIO),
+            image_output=not modalities.isdisjoint(_IMAGE),
+            web_searches=UNBOUNDED_TOOL_USES * len(builtin & _SEARCH_TOOLS),
+            fetches=UNBOUNDED_TOOL_USES * len(builtin & _FETCHING_TOOLS),
+            unknown_tools=UNBOUNDED_TOOL_USES * len(builtin - _SEARCH_TOOLS - _FETCHING_TOOLS - _CLIENT_TOOLS),
+        )
 
     def items(self, fields: Fields) -> list[bytes]:
         given = fields.get(self.history_field, b"")
@@ -123,18 +149,18 @@ class Gemini(Api):
         for declared in (declared for tool in tools for declared in _declarations(tool)):
             schema = get(declared, "parametersJsonSchema") or _json_schema(declared.get("parameters"))
             offered.append(ToolDefinition(as_text(declared.get("name")), as_object(schema) or None))
-        return offered, not any(map(_is_builtin, tools))
+        return offered, not any(map(_builtin_tools, tools))
 
     def options(self, fields: Fields) -> Options:
         config = section(fields, "generationConfig")
         calling = as_object(setting(section(fields, "toolConfig"), "functionCallingConfig"))
         mode, allowed = str(calling.get("mode")).upper(), _as_list(get(calling, "allowedFunctionNames"))
         forced = (as_text(allowed[0]) if len(allowed) == 1 else "") or "*"
-        modalities = [str(modality).upper() for modality in _as_list(get(config, "responseModalities"))]
+        modalities = _modalities(config)
         is_plain_text = (
             get(config, "responseMimeType") in (None, "", "text/plain")
             and not any(get(config, name) for name in _SCHEMAS)
-            and (not modalities or any(modality in _TEXT for modality in modalities))
+            and (not modalities or not modalities.isdisjoint(_TEXT))
         )
         return Options(
             output_limit=count(config, "maxOutputTokens") or None,
@@ -142,7 +168,7 @@ class Gemini(Api):
             forced_tool=forced if mode in _MUST_CALL else None,
             tools_off=mode in _NO_CALLS,
             format=None if is_plain_text else "",
-            tier=self.billing_options(fields).tier,
+            tier=_tier(fields),
         )
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:

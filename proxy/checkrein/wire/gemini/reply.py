@@ -4,6 +4,8 @@ import secrets
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from checkrein.errors import ProxyError
 from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.gemini.contents import SKIP_SIGNATURE, function_call, is_text
@@ -40,7 +42,7 @@ def _by_modality(usage: Json, *names: str) -> Counter[str]:
     return tokens
 
 
-def bill_of(usage: Json, searches: int = 0) -> tuple[Usage, ...]:
+def bill_of(usage: Json) -> tuple[Usage, ...]:
     """Reads `usageMetadata`, which leaves out counts that are zero."""
 
     def tokens(kind: str) -> int:
@@ -63,10 +65,11 @@ def bill_of(usage: Json, searches: int = 0) -> tuple[Usage, ...]:
             image_input=fresh["IMAGE"],
             video_input=fresh["VIDEO"],
             audio_cache_read=from_cache["AUDIO"],
+            image_cache_read=from_cache["IMAGE"],
+            video_output=written["VIDEO"],
             audio_output=written["AUDIO"],
             image_output=written["IMAGE"],
             reasoning=tokens("thoughts"),
-            tool_uses={"web_search": searches} if searches else {},
             tier=as_name(get(usage, "serviceTier")).lower()
             or _VERTEX_TIERS.get(as_text(get(usage, "trafficType")), ""),
         ),
@@ -86,6 +89,7 @@ class Reader(StreamReader):
         self._reasons: dict[int, object] = {}
         """Why each candidate ended; None while it goes on."""
         self._searches: set[tuple[int, str]] = set()
+        self._used_maps: set[int] = set()
         self._usage: Json = {}
         self._usage_is_current = False
 
@@ -117,8 +121,10 @@ class Reader(StreamReader):
     def _take_candidate(self, candidate: Json, index: int) -> set[EventKind]:
         reason = get(candidate, "finishReason")
         self._reasons[index] = self._reasons.get(index) if reason in _UNFINISHED else reason
-        queries = get(as_object(get(candidate, "groundingMetadata")), "webSearchQueries")
-        if isinstance(queries, list):
+        grounding = as_object(get(candidate, "groundingMetadata"))
+        if any("maps" in source for source in as_objects(get(grounding, "groundingChunks"))):
+            self._used_maps.add(index)
+        if isinstance(queries := get(grounding, "webSearchQueries"), list):
             self._searches.update((index, query) for query in map(as_text, queries) if query)
         kinds = set()
         for part in repeated(as_object(candidate.get("content")).get("parts")):
@@ -155,15 +161,15 @@ class Reader(StreamReader):
         calls = list(self._calls)
         for place, arguments in self._partial_arguments.items():
             calls[place] = RawToolCall(calls[place].id, calls[place].name, dumps_text(arguments))
-        bill = bill_of(self._usage, len(self._searches))
+        uses = {"web_search": len(self._searches), "google_maps": len(self._used_maps)}
+        uses = {tool: count for tool, count in uses.items() if count}
         return ParsedResponse(
             id=self._id,
             text="".join(self._texts),
             tool_calls=tuple(calls),
             other_output="".join(self._other),
             cut=any(reason in _CUT for reason in self._reasons.values()),
-            bill=bill,
-            tier=bill[0].tier if bill else "",
+            bill=tuple(replace(part, tool_uses=uses, served_model=self._model) for part in bill_of(self._usage)),
         )
 
 
