@@ -4,7 +4,7 @@ import json
 import re
 
 from checkrein.api.history import ToolCall
-from checkrein.api.shell import MAX_CHARACTERS, ShellLine, parse_shell
+from checkrein.api.shell import MAX_CHARACTERS, ShellCommand, ShellLine, parse_shell
 from checkrein.digests import parsed_arguments
 
 _MAX_LINES = 50
@@ -41,13 +41,15 @@ def shell_commands(call: ToolCall) -> ShellLine | None:
         lines = _in_text(arguments if isinstance(arguments, str) else call.arguments, is_shell)
     if not lines:
         return None
-    commands, complete, characters = [], len(lines) <= _MAX_LINES, 0
+    commands: list[ShellCommand] = []
+    complete = len(lines) <= _MAX_LINES
+    characters = 0
     for line in lines[:_MAX_LINES]:
         parsed = _UNREADABLE if line is None else parse_shell(line)
         commands += parsed.commands
         complete &= parsed.complete
         characters += sum(map(len, line)) if isinstance(line, list) else len(line or "")
-        # A line that gave the parser up may have used all of its time, so the rest are not tried.
+        # A line that the parser gave up on may have used all of its time, so the rest are not tried.
         if characters > MAX_CHARACTERS or (line is not None and not parsed.commands and not parsed.complete):
             return ShellLine(tuple(commands), complete=False)
     return ShellLine(tuple(commands), complete)

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import json
+import re
 
 from msgspec.structs import replace
 
@@ -12,12 +13,17 @@ from checkrein.api.shell import MAX_CHARACTERS
 from checkrein.api.shell_calls import shell_commands
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.shell_effects import Effects, code_effects, line_effects
-from checkrein.digests import call_digest, parsed_arguments
+from checkrein.conversation.xml_calls import find_xml_calls
+from checkrein.digests import call_digest, digest, parsed_arguments
 from checkrein.wire.views import RawToolCall
 
 _COMMAND_ARGUMENTS = ("command", "cmd", "code", "script", "commands")
 _LONGEST_COMMAND = 2_000
 _LONGEST_ECHO = 200_000
+_LIKE_A_RESULT = re.compile(
+    r"(?i)\s*(?:<[\w-]{0,30}(?:result|response|output|observation)s?[ >]"
+    r"|(?:\[[^\n]{1,300}\] |(?:tool|command|execution) )?(?:result|output|observation)(?: of [^\n:]{1,80})?:)"
+)
 
 
 def tool_call(action: RawToolCall, table: ClientTable) -> ToolCall:
@@ -78,8 +84,54 @@ def _command(arguments: str) -> str:
     return " ".join(map(str, command)) if isinstance(command, list) else str(command)
 
 
+def text_action(text: str, table: ClientTable) -> ToolCall:
+    """The action of a reply that is known to hold one. If its form is unknown, the whole text stands for it."""
+    found = _find_actions(text, table, answered=True)
+    return _as_one(found[1] if found else [RawToolCall("", "", text.strip())], table)
+
+
+def xml_action(reply: str, following: str, table: ClientTable) -> ToolCall | None:
+    """The call that a reply makes in XML tags, if the user message `following` it is that call's result."""
+    found = find_xml_calls(reply, table.is_xml_call, answered=bool(_LIKE_A_RESULT.match(following)))
+    call = _as_one(found[1], table) if found else None
+    return None if call is None or call.finishes else call
+
+
+def _as_one(actions: list[RawToolCall], table: ClientTable) -> ToolCall:
+    """One message holds the results of all the actions in a reply, so they make one step."""
+    calls = [tool_call(action, table) for action in actions]
+    first = calls[0]
+    is_final = any(final.search(first.arguments) for final in table.final_commands)
+    if len(calls) == 1:
+        return replace(first, finishes=first.finishes or is_final)
+    return replace(
+        first,
+        digest=digest(*(call.digest for call in calls)),
+        reads_file=any(call.reads_file for call in calls),
+        runs_program=all(call.runs_program for call in calls),
+        searches=all(call.searches for call in calls),
+        waits=any(call.waits for call in calls),
+        finishes=any(call.finishes for call in calls),
+    )
+
+
 def find_action(text: str, table: ClientTable) -> tuple[int, RawToolCall] | None:
-    """The first action in a reply's text, and where it begins. An action that isn't closed runs to the end."""
+    """The first action in a reply's text, and where it begins."""
+    found = _find_actions(text, table, answered=False)
+    return (found[0], found[1][0]) if found else None
+
+
+def _find_actions(text: str, table: ClientTable, *, answered: bool) -> tuple[int, list[RawToolCall]] | None:
+    delimited = _delimited_action(text, table)
+    tagged = find_xml_calls(text, table.is_xml_call, answered=answered and not delimited)
+    # A fenced command within an XML call is one of its values, but a tag before a fenced command is only prose.
+    if delimited and (not tagged or tagged[0] >= delimited[0] or not text.rstrip().endswith(">")):
+        return delimited[0], [delimited[1]]
+    return tagged
+
+
+def _delimited_action(text: str, table: ClientTable) -> tuple[int, RawToolCall] | None:
+    """The first action in one of the forms of the table's `actions`. One that isn't closed runs to the end."""
     found = [(start, row) for pattern, row in table.actions if (start := pattern.search(text))]
     if not found:
         return None

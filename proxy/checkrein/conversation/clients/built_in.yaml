@@ -88,7 +88,7 @@
   error_status: 400
   session_headers: [session-id, thread-id]
   wrappers: [environment_context, user_instructions, turn_aborted, subagent_notification]
-  machine: ["# AGENTS\\.md instructions"]
+  machine: ["# AGENTS\\.md instructions", "<hook_prompt[ >]"]
   summaries: [Another language model started to solve this problem]
   # Newer models act by writing JavaScript for its tool `exec`, which prints a header and then each command's JSON.
   failures: ['Script failed\n', "unsupported call: "]
@@ -114,9 +114,37 @@
     - You are a helpful AI assistant tasked with summarizing conversations
     - Provide a detailed prompt for continuing our conversation above
 
-- name: Qwen Code
+- name: Gemini CLI
+  wrappers: [session_context]
+  machine: [This is the Gemini CLI\. We are setting up the context, 'System: Please continue\.\s*\Z']
   exit_statuses: ['(?m)^Exit Code: (-?\d+)$']
   compaction: [You are the component that summarizes internal chat history]
+
+- name: Qwen Code
+  # A fork of Gemini CLI, whose row also fits its results and its compaction.
+  machine: [This is the Qwen Code\. We are setting up the context]
+
+- name: Cline
+  # Given plain text, it reminds the model of this tool without end.
+  when: {tool: submit_and_exit}
+  ends: {tool: submit_and_exit, argument: summary, arguments: {verified: false}}
+  finishing_tools: [submit_and_exit]
+  machine: ['\[SYSTEM\] This run is not complete']
+  # A result is an array, with an object for each command or file. The step has failed if none of them succeeded.
+  failures: ['(?s)\[\s*\{(?!.*"success":\s*true)(?=.*"query":).*"success":\s*false']
+
+- name: Cline, with calls as XML
+  xml_calls: [execute_command, read_file, write_to_file, replace_in_file, search_files, list_files, use_mcp_tool]
+  finishing_tools: [attempt_completion]
+  wrappers: [environment_details]
+  machine: ['\[ERROR\] You did not use a tool']
+
+- name: Aider
+  machine: ["I ran this command:", I committed the changes, 'I have \*added these files']
+
+- name: Strands
+  # A failure begins `Error: `, which needs no row.
+  read_tools: [file_read]
 
 - name: Pydantic AI
   # With an output type it forces this tool, whose fields the proxy can't invent.

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 
 def _compiles(pattern: str) -> str:
@@ -22,6 +22,8 @@ class _Columns(BaseModel):
 
 
 class When(_Columns):
+    """How to recognise a client from its request."""
+
     system: str = ""
     """Text in the system prompt."""
     prompt: str = ""
@@ -37,10 +39,14 @@ class When(_Columns):
 
 
 class Ends(_Columns):
+    """The form of a reply that ends a client's run."""
+
     tool: str = ""
     """The tool to call, if the request offers it."""
     argument: str = ""
     """The argument of that tool that takes the text."""
+    arguments: dict[str, JsonValue] = {}
+    """Fixed values for the other arguments that the tool requires."""
     text: str = "{text}"
     """The reply, or the argument. `{text}` is the final message; `{python}` and `{shell}` quote it as a literal."""
     json_: dict[str, str] | None = Field(default=None, alias="json")
@@ -48,6 +54,8 @@ class Ends(_Columns):
 
 
 class Join(_Columns):
+    """A message that a client appends to the user message before it."""
+
     start: Pattern
     """Where the joined message begins, at the start of a line."""
     end: str = ""
@@ -55,6 +63,8 @@ class Join(_Columns):
 
 
 class TextAction(_Columns):
+    """An action in a reply's text, known by what stands before and after it."""
+
     start: Pattern
     """What comes before the command. A group named `tool` gives the tool's name."""
     end: str = Field(min_length=1)
@@ -64,6 +74,8 @@ class TextAction(_Columns):
 
 
 class Client(_Columns):
+    """One row of the client table: what the proxy knows about one agent."""
+
     name: str
     """A label for the row."""
     when: When | None = None
@@ -96,6 +108,8 @@ class Client(_Columns):
     """Text after which it quotes a reply, in a turn that it words itself."""
     actions: list[TextAction] = []
     """How an action looks in the text of a reply."""
+    xml_calls: list[str] = []
+    """Globs for tags that are tool calls in a reply's text. The user message after one is its result."""
     failures: list[Pattern] = []
     """How the result of a failed step begins."""
     exit_statuses: list[Pattern] = []
@@ -127,6 +141,8 @@ class Client(_Columns):
     def _can_be_recognised(self) -> Self:
         if self.ends and self.ends.tool and not self.ends.argument:
             raise ValueError("`ends.tool` needs `ends.argument`, the argument that takes the text")
+        if self.ends and self.ends.arguments and not self.ends.tool:
+            raise ValueError("`ends.arguments` needs `ends.tool`, the tool that takes them")
         if not self.when and (
             self.error_status or self.acts_in_text or self.sorts_calls or (self.ends and not self.ends.tool)
         ):

@@ -74,6 +74,7 @@ class ClientTable:
         self.is_program_tool = names("program_tools")
         self.program_commands = patterns("program_commands")
         self.is_search_tool = names("search_tools")
+        self.is_xml_call = names("xml_calls")
         self.is_finishing_tool = names("finishing_tools")
         self.wrappers = [tag for row in rows for tag in row.wrappers]
         self.echoes = [row.echo for row in rows if row.echo]
