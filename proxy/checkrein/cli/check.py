@@ -7,10 +7,13 @@ from urllib.parse import urlsplit
 import click
 
 from checkrein.api.globs import glob_matcher
+from checkrein.budget.prices.model_info import ModelInfo
+from checkrein.budget.prices.providers import Provider, provider_of
+from checkrein.budget.prices.registry import ModelRegistry
 from checkrein.cli.options import SERVE_FLAGS, with_flags
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.config.settings import UpstreamSettings
-from checkrein.runtime import model_registry_for
+from checkrein.config.state import state_folder
 from checkrein.store.money import to_usd
 from checkrein.upstream.routing import connect, upstream_name
 from checkrein.wire import APIS
@@ -47,19 +50,37 @@ def _show_model(configuration: Configuration, asked_for: str) -> None:
     settings = configuration.settings
     model = settings.aliases.get(asked_for, asked_for)
     click.echo(f"\n{asked_for}{f' is an alias of {model}' if model != asked_for else ''}:")
+    routed: dict[str, Provider] = {}
     for api in APIS:
-        fitting = (
-            f"{upstream_name(upstream, place)}: {_destination(upstream)}"
-            for place, upstream in enumerate(settings.upstreams)
-            if api in upstream.apis and glob_matcher(upstream.models)(model)
-        )
-        click.echo(f"  {api:<10} {next(fitting, 'no upstream; add one to `upstreams`')}")
-    price = model_registry_for(settings).model_info(model).price
+        for place, upstream in enumerate(settings.upstreams):
+            if api in upstream.apis and glob_matcher(upstream.models)(model):
+                name = upstream_name(upstream, place)
+                routed[name] = provider_of(upstream.provider, upstream.url, upstream.litellm)
+                click.echo(f"  {api:<10} {name}: {_destination(upstream)}")
+                break
+        else:
+            click.echo(f"  {api:<10} no upstream; add one to `upstreams`")
+    registry = ModelRegistry(settings.prices, state_folder())
+    for name, provider in (routed or {"an unknown provider": Provider()}).items():
+        billed_by = f", billed by {provider.name}" if provider.name else ""
+        click.echo(f"\nAt {name}{billed_by}{f', as {provider.model}' if provider.model else ''}:")
+        _show_price(registry.info(model, provider))
+
+
+def _show_price(info: ModelInfo) -> None:
+    price = info.price
     if price is None:
         click.echo("  price      unknown, so a `usd` limit refuses it; give it one under `prices`")
         return
-    for above, rates in price.bands:
-        kinds = ("input", "output", "cache_read", "cache_write")
-        figures = ", ".join(f"{kind} ${to_usd(getattr(rates, kind) * 10**6):g}" for kind in kinds)
-        band = f"past {above:,} tokens of input" if above else price.source
-        click.echo(f"  price      {figures} per million tokens ({band})")
+    if price.table(0) is None:
+        click.echo("  price      by the image, character, second or request")
+    else:
+        for start in price.band_starts:
+            rates = price.rates(start + 1)
+            kinds = ("input", "output", "cache_read", "cache_write")
+            figures = ", ".join(f"{kind} ${to_usd(getattr(rates, kind) * 10**6):g}" for kind in kinds)
+            band = f" (past {start:,} tokens of input)" if start else ""
+            click.echo(f"  price      {figures} per million tokens{band}")
+    click.echo(f"  source     {price.source}")
+    if price.is_provisional:
+        click.echo("             This price is provisional. Run `checkrein prices update`, or set one under `prices`.")

@@ -1,82 +1,36 @@
-"""What a model costs: from `prices`, else from LiteLLM's map. Money is whole picodollars, so that sums are exact."""
+"""Prices calls: before they are made, for a reservation, and after, from what the reply reports."""
 
+import asyncio
+import copy
+import dataclasses
 import functools
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from checkrein.budget.prices.providers import Provider
+from checkrein.budget.prices import lookup, second_list
+from checkrein.budget.prices.fees import FEE_FIELDS, UNIT_FIELDS
+from checkrein.budget.prices.model_info import ModelInfo as ModelInfo
+from checkrein.budget.prices.model_info import describe_model
+from checkrein.budget.prices.price import Cost, Price
+from checkrein.budget.prices.price_map import PriceMap, canonical_provider
+from checkrein.budget.prices.price_map import load_price_map as load_price_map
+from checkrein.budget.prices.providers import SELF_HOSTED, Provider
+from checkrein.budget.prices.rates import Rates as Rates
+from checkrein.budget.prices.rates import RateTable, Terms
 from checkrein.budget.prices.settings import PriceSettings
 from checkrein.store.money import to_picos
 from checkrein.store.records import Charge
-from checkrein.tokens.bundled import bundled_file
+from checkrein.wire.responses.usage import DEFAULT_IMAGE_MODEL
 from checkrein.wire.usage import BillingOptions, Usage
 
-_ABOVE = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
-
-
-@dataclass(frozen=True)
-class Rates:
-    """Picodollars per token."""
-
-    input: int
-    output: int
-    cache_read: int
-    cache_write: int
-    long_cache_write: int
-
-    @classmethod
-    def per_million(cls, input: float, output: float, cache_read: float | None, cache_write: float | None) -> "Rates":
-        read, write = (input if price is None else price for price in (cache_read, cache_write))
-        return cls(*(to_picos(price / 1e6) for price in (input, output, read, write, write)))
-
-
-@dataclass(frozen=True)
-class Price:
-    source: str
-    bands: tuple[tuple[int, Rates], ...]
-    """The rates for an input past each size, smallest first."""
-
-    @functools.cached_property
-    def charges_for_writes(self) -> bool:
-        return any(max(rates.cache_write, rates.long_cache_write) > rates.input for _, rates in self.bands)
-
-    def rates(self, input_tokens: int) -> Rates:
-        if len(self.bands) == 1:
-            return self.bands[0][1]
-        return next((rates for above, rates in reversed(self.bands) if input_tokens > above), self.bands[0][1])
-
-    def cost(self, usage: Usage) -> int:
-        rates = self.rates(usage.all_input)
-        long = min(usage.long_cache_write, usage.cache_write)
-        return (
-            usage.input * rates.input
-            + usage.cache_read * rates.cache_read
-            + (usage.cache_write - long) * rates.cache_write
-            + long * rates.long_cache_write
-            + usage.output * rates.output
-        )
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    price: Price | None
-    max_output: int | None
-    max_input: int | None
-    modern: bool
-    """Whether it is one of OpenAI's own, which take `max_completion_tokens`."""
-
-
-@functools.cache
-def load_price_map() -> dict[str, msgspec.Raw]:
-    raw = bundled_file("model_prices_and_context_window_backup.json").read_bytes()
-    entries = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
-    entries.pop("sample_spec", None)
-    return entries
+_MOST_MODELS = 1_024
+_TOKENS_PER_TOOL_USE = 8_000
+_ADVICE_TOKENS = 4_000
 
 
 @dataclass(frozen=True)
@@ -88,23 +42,84 @@ class Quote:
     """Picodollars for the call as a whole, such as those of the provider's own tools."""
     writes_unasked: bool = False
     """Whether the provider may bill a cache write that the request didn't ask for."""
+    extra_input: int = 0
+    """The input tokens that the provider's own tools may add."""
+
+
+class _LastReply(NamedTuple):
+    """What the latest reply for a model revealed that its request didn't say, such as an account's default tier."""
+
+    model: str = ""
+    tier: str = ""
+    region: str = ""
+
+
+_NOTHING_REVEALED = _LastReply()
 
 
 class ModelRegistry:
-    def __init__(self, own: Mapping[str, PriceSettings]) -> None:
-        self._own = {name: Rates.per_million(**dict(price)) for name, price in own.items()}
-        self._known = functools.lru_cache(1_024)(self._look_up)
+    """Knows each model's price, limits and features. `state_folder` is where `prices update` saves its list."""
 
-    def model_info(self, model: str, tier: str = "") -> ModelInfo:
-        return self._known(model, tier if tier in ("priority", "flex") else "")
+    def __init__(self, own: Mapping[str, PriceSettings], state_folder: Path | None = None) -> None:
+        self._own = own
+        self._state_folder = state_folder
+        self._described = functools.lru_cache(_MOST_MODELS)(self._describe)
+        self._lacks = functools.lru_cache(_MOST_MODELS)(self._needs_second_list)
+        self._last_replies: dict[tuple[str, Provider], _LastReply] = {}
+
+    async def prepare(self, model: str, provider: Provider, options: BillingOptions | None = None) -> None:
+        """Loads the second price list, off the event loop, if this call needs it. Call it before the other methods."""
+        if second_list.is_loaded():
+            return
+        others = (options.advisor_model, *options.fallback_models) if options else ()
+        if self._lacks(model, provider) or any(self._lacks(name, _unpinned(provider)) for name in others if name):
+            await asyncio.to_thread(second_list.load)
 
     def info(self, model: str, provider: Provider) -> ModelInfo:
-        return self.model_info(model)
+        """For a deployment, or a name that no list has, this is of the model that its latest reply named."""
+        named = self._described(model, provider, True)
+        served = self._last_replies.get((model, provider), _NOTHING_REVEALED).model
+        return self._other(served, provider) if served and _defers_to_reply(named, provider) else named
+
+    def model_info(self, model: str, tier: str = "") -> ModelInfo:
+        info = self.info(model, Provider())
+        if not (tier and info.price):
+            return info
+        price = copy.copy(info.price)
+        price.tier = tier
+        return dataclasses.replace(info, price=price)
+
+    def can_price_by_reply(self, provider: Provider) -> bool:
+        """Whether every model has a price there, since replies name the model. `quote` is then never None for text."""
+        return provider.has_deployments
 
     def quote(self, model: str, provider: Provider, options: BillingOptions, input_tokens: int) -> Quote | None:
-        """None if the model has no price."""
-        price = self.model_info(model, options.tier).price
-        return Quote(price.rates(input_tokens)) if price else None
+        """None if the model's tokens have no price."""
+        info = self.info(model, provider)
+        if info.price is None:
+            return None
+        last = self._last_replies.get((model, provider), _NOTHING_REVEALED)
+        uses = options.web_searches + options.file_searches + options.fetches + options.unknown_tools
+        # After each use the model reads its input again, mostly from the cache.
+        extra_input = (uses + options.advisor_calls) * (input_tokens // 10) + uses * _TOKENS_PER_TOOL_USE
+        others = [self._other(name, provider).price for name in (last.model, *options.fallback_models) if name]
+        asked = Terms(options.tier or last.tier, options.speed, options.region or last.region, provider.region)
+        # A provider may serve a call at another tier than it asked for.
+        allowed = {asked, asked._replace(tier=""), asked._replace(tier=last.tier)}
+        tables = [
+            table
+            for price in (info.price, *others)
+            for terms in allowed
+            if price and (table := price.table(input_tokens + extra_input, terms))
+        ]
+        if not tables:
+            return None
+        return Quote(
+            rates=_dearest_rates(tables, options),
+            fees=self._most_fees(info, provider, options, input_tokens),
+            writes_unasked=info.price.charges_for_writes and not info.needs_cache_marks,
+            extra_input=extra_input,
+        )
 
     def charge(
         self, model: str, provider: Provider, options: BillingOptions, bill: Sequence[Usage], at: float
@@ -113,72 +128,162 @@ class ModelRegistry:
         charge = Charge(calls=1)
         for usage in bill:
             charge.add(Charge(usage.input, usage.cache_read, usage.cache_write, usage.output))
-            tier = usage.tier or options.tier
-            own = self.model_info(usage.model, tier).price if usage.model else None
-            if price := own or self.model_info(model, tier).price:
-                charge.picos += price.cost(usage)
-            else:
+        if not bill:
+            return charge
+        # A reply that repeats the client's name for the model says nothing of what was called.
+        bill = [replace(part, served_model="") if part.served_model == model else part for part in bill]
+        if bill[-1].served_model or bill[-1].tier or bill[-1].region:
+            self._remember(model, provider, options, bill[-1])
+        info = self.info(model, provider)
+        stated = bill[-1].stated_usd
+        # Some servers state 0 for every call, so only a provider that is known to state its bill is believed in that.
+        is_credible = stated or provider.name == "openrouter" or model.endswith(":free")
+        if stated is not None and is_credible and not (info.price and info.price.is_own):
+            charge.picos = to_picos(stated)
+            return charge
+        if (info.always_searches or options.always_searches) and not any(
+            "web_search" in part.tool_uses for part in bill
+        ):
+            bill = [*bill[:-1], replace(bill[-1], tool_uses={**bill[-1].tool_uses, "web_search": 1})]
+        for usage in bill:
+            if (cost := self._cost(info, provider, options, usage, at)) is None:
                 charge.unpriced = 1
+            else:
+                charge.picos += cost.picos
+                charge.provisional |= cost.is_guess
         return charge
 
-    def _look_up(self, model: str, tier: str) -> ModelInfo:
-        entries = load_price_map()
-        name = next((name for name in _names(model) if name in entries), "")
-        entry: dict[str, Any] = msgspec.json.decode(entries[name]) if name else {}
-        return ModelInfo(
-            self._own_price(model) or _map_price(name, entry, tier),
-            _size(entry.get("max_output_tokens")),
-            _size(entry.get("max_input_tokens")),
-            entry.get("litellm_provider") in ("openai", "azure") or bool(re.match(r"gpt-\d|o\d", model)),
+    def _cost(
+        self, info: ModelInfo, provider: Provider, options: BillingOptions, usage: Usage, at: float
+    ) -> Cost | None:
+        terms = Terms(
+            usage.tier or options.tier, usage.speed or options.speed, usage.region or options.region, provider.region
+        )
+        prices = [info.price]
+        is_borrowed = False
+        if usage.model:
+            its_own = self._other(usage.model, provider).price
+            prices, is_borrowed = [its_own or info.price], its_own is None and not (info.price and info.price.is_own)
+        elif usage.served_model and not (info.price and info.price.is_own):
+            # A gateway may serve a dearer model under a cheap one's name.
+            served = self._other(usage.served_model, provider).price
+            prices += [served] if served and not served.is_provisional and not info.is_free else []
+        costs = [cost for price in prices if price and (cost := price.cost_of(usage, terms, at, options.search_size))]
+        return Cost(max(costs).picos, max(costs).is_guess or is_borrowed) if costs else None
+
+    def _most_fees(self, info: ModelInfo, provider: Provider, options: BillingOptions, input_tokens: int) -> int:
+        if info.price is None or info.is_free:
+            return 0
+        uses = {
+            "web_search": options.web_searches or int(info.always_searches or options.always_searches),
+            "file_search": options.file_searches,
+            "code_interpreter": options.containers,
+            "unknown": options.unknown_tools,
+        }
+        picos = to_picos(info.price.tool_fees({tool: n for tool, n in uses.items() if n}, options.search_size).usd)
+        for model, count, usage in (
+            (options.image_model or DEFAULT_IMAGE_MODEL, options.images, Usage(images=1)),
+            (options.advisor_model, options.advisor_calls, Usage(input=input_tokens, output=_ADVICE_TOKENS)),
+        ):
+            if count and (cost := (self._other(model, provider).price or info.price).cost_of(usage)):
+                picos += count * cost.picos
+        return picos
+
+    def _remember(self, model: str, provider: Provider, options: BillingOptions, usage: Usage) -> None:
+        key = (model, provider)
+        served = self._other(usage.served_model, provider).price if usage.served_model else None
+        before = self._last_replies.pop(key, _NOTHING_REVEALED)
+        self._last_replies[key] = _LastReply(
+            model=usage.served_model if served and not served.is_provisional else "",
+            tier=usage.tier if options.tier in ("", "auto") else before.tier,
+            region=before.region if options.region else usage.region,
+        )
+        if len(self._last_replies) > _MOST_MODELS:
+            del self._last_replies[next(iter(self._last_replies))]
+
+    def _other(self, model: str, provider: Provider) -> ModelInfo:
+        """A model that a reply or a tool names. It never waits for the second list to load."""
+        return self._described(model, _unpinned(provider), second_list.is_loaded())
+
+    @functools.cached_property
+    def _prices(self) -> PriceMap:
+        return load_price_map(self._state_folder)
+
+    def _called(self, model: str, provider: Provider) -> tuple[str, Provider]:
+        """The model that is really called, and who bills it."""
+        model = provider.model or model
+        prefix, _, rest = model.partition("/")
+        if provider.is_litellm and not provider.name and not provider.model and rest:
+            name = canonical_provider(prefix)
+            if name in SELF_HOSTED or name in self._prices.providers:
+                return rest, replace(provider, name=name)
+        return model, provider
+
+    def _needs_second_list(self, model: str, provider: Provider) -> bool:
+        called, seller = self._called(model, provider)
+        return (
+            self._own_name(model, called, seller) is None
+            and lookup.needs_second_list(called, seller)
+            and lookup.find_in_map(self._prices, called, seller) is None
         )
 
-    def _own_price(self, model: str) -> Price | None:
-        name = model if model in self._own else next((glob for glob in self._own if fnmatchcase(model, glob)), None)
-        return None if name is None else Price(f"prices: {name}", ((0, self._own[name]),))
+    def _describe(self, model: str, provider: Provider, with_second_list: bool) -> ModelInfo:
+        called, seller = self._called(model, provider)
+        own_name = self._own_name(model, called, seller)
+        listing = lookup.find(self._prices, called, seller, with_second_list=with_second_list and own_name is None)
+        if listing.price is None and seller.has_deployments:
+            listing = self._unknown_deployment
+        if own_name is not None:
+            listed = listing.entries[0] if listing.entries else {}
+            tool_fees = {name: listed[name] for name in FEE_FIELDS - UNIT_FIELDS if name in listed}
+            price = Price(f"prices: {own_name}", [{**tool_fees, **self._own[own_name].as_entry()}], is_own=True)
+            # The limits of a relative could refuse what this model takes.
+            is_exact = listing.price is not None and not listing.price.is_provisional
+            listing = dataclasses.replace(listing, price=price, entries=listing.entries if is_exact else ())
+        return describe_model(called, listing.price, listing.entries, is_local=seller.is_local)
+
+    @functools.cached_property
+    def _unknown_deployment(self) -> lookup.Listing:
+        return lookup.unknown_deployment(self._prices)
+
+    def _own_name(self, model: str, called: str, provider: Provider) -> str | None:
+        """A whole name wins over a glob, and the model that is really called over the name that the client used."""
+        known_as = [f"{provider.name}/{called}"] * bool(provider.name) + [called, model]
+        exact = next((name for name in known_as if name in self._own), None)
+        if exact is not None:
+            return exact
+        return next((glob for glob in self._own if any(fnmatchcase(name, glob) for name in known_as)), None)
 
 
-def _names(model: str) -> Iterator[str]:
-    """The name, then the name without each provider prefix, then the names that the map gives to Gemini's API."""
-    yield model
-    while "/" in model:
-        model = model.partition("/")[2]
-        yield model
-    yield f"gemini/{model}"
+def _unpinned(provider: Provider) -> Provider:
+    return replace(provider, model="") if provider.model else provider
 
 
-def _size(value: object) -> int | None:
-    return int(value) if isinstance(value, int | float) and value > 0 else None
+def _defers_to_reply(named: ModelInfo, provider: Provider) -> bool:
+    if named.price is None:
+        return True
+    return not named.price.is_own and (named.price.is_provisional or provider.has_deployments)
 
 
-def _map_price(name: str, entry: dict[str, Any], tier: str) -> Price | None:
-    if "tiered_pricing" in entry and all("range" in band for band in entry["tiered_pricing"]):
-        bands = [(int(band["range"][0]), _rates({**entry, **band}, "", tier)) for band in entry["tiered_pricing"]]
-    else:
-        sizes = sorted(int(found[1]) for key in entry if (found := _ABOVE.fullmatch(key)))
-        bands = [(size * 1000, _rates(entry, f"_above_{size}k_tokens" if size else "", tier)) for size in (0, *sizes)]
-    known = tuple((above, rates) for above, rates in bands if rates is not None)
-    return Price(f"LiteLLM's map: {name}", known) if known and len(known) == len(bands) else None
+def _dearest_rates(tables: Sequence[RateTable], options: BillingOptions) -> Rates:
+    def dearest(*kinds: str) -> int:
+        return max(table.picos[kind] for table in tables for kind in kinds if kind)
 
+    def listed(kind: str) -> str:
+        return kind if any(kind not in table.guessed for table in tables) else ""
 
-def _rates(entry: dict[str, Any], band: str, tier: str) -> Rates | None:
-    def rate(key: str) -> int | None:
-        for suffix in (f"{band}_{tier}", band or f"_{tier}", f"_{tier}", ""):
-            if isinstance(value := entry.get(key + suffix), int | float):
-                return to_picos(value)
-        return None
-
-    fresh, output = rate("input_cost_per_token"), rate("output_cost_per_token")
-    if output is None and entry.get("mode") == "embedding":
-        output = 0
-    if fresh is None or output is None:
-        return None
-    read = rate("cache_read_input_token_cost")
-    # The map's 0 here means "no surcharge", not "free".
-    write = rate("cache_creation_input_token_cost") or fresh
+    audio = options.audio_input or options.audio_output
     return Rates(
-        fresh,
-        output,
-        fresh if read is None else read,
-        write,
-        rate("cache_creation_input_token_cost_above_1hr") or write,
+        input=dearest("input", "image_input", "video_input", "audio_input" if audio else ""),
+        output=dearest(
+            "output",
+            "reasoning",
+            "audio_output" if options.audio_output else "",
+            # A model that can draw may do so unasked.
+            "image_output" if options.image_output else listed("image_output"),
+            listed("video_output"),
+        ),
+        cache_read=dearest("cache_read", "audio_cache_read" if audio else ""),
+        cache_write=dearest("cache_write", "long_cache_write" if options.long_cache else ""),
+        long_cache_write=dearest("long_cache_write"),
     )

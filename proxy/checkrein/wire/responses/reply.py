@@ -23,7 +23,7 @@ def action_of(item: Json) -> RawToolCall | None:
     kind = as_text(item.get("type"))
     if kind not in CALLS:
         return None
-    arguments = item.get(CALLS[kind], "")
+    arguments = item.get("actions") or item.get(CALLS[kind], "")
     return RawToolCall(
         as_text(item.get("call_id") or item.get("id")),
         as_text(item.get("name")) or kind.removesuffix("_call"),
