@@ -111,6 +111,7 @@ ADVISED = [
         ("claude-opus-5-5", "api.anthropic.com", messages({"speed": "fast", "inference_geo": "us"}), 0.132),
         ("claude-opus-5-5", "api.anthropic.com", messages({"server_tool_use": {"web_search_requests": 3}}), 0.09),
         ("claude-opus-5-5", "api.anthropic.com", messages({"server_tool_use": {"web_fetch_requests": 3}}), 0.06),
+        ("claude-haiku-4-5", "api.anthropic.com", messages({"server_tool_use": {"web_search_requests": 3}}), 0.045),
         ("claude-opus-latest", "api.anthropic.com", messages(), 0.06),
         ("claude-opus-5-6", "api.anthropic.com", messages(), 0.06),
         ("claude-opus-5-6", "api.anthropic.com", messages({"speed": "fast"}), 0.12),
@@ -170,6 +171,7 @@ def test_a_request_s_tier_holds_only_where_the_reply_names_none():
         ("deepseek/deepseek-v4-flash", "openrouter.ai", 0.00108),
         ("deepseek-v4-flash", "api.deepseek.com", 0.0042),
         ("gemma-3-27b-it", "generativelanguage.googleapis.com", 0),
+        ("deep-research-preview-04-2026", "generativelanguage.googleapis.com", 0.032),
     ],
 )
 def test_the_host_decides_whose_price_applies(model, host, right):
@@ -240,7 +242,7 @@ def test_a_deployment_is_priced_by_the_model_that_its_reply_names(deployment):
     assert per_million(registry.quote(deployment, AZURE, BillingOptions(), 10).rates.output) == 10
 
 
-@pytest.mark.parametrize("provider", ["xai", "mistral", "groq", "together_ai", "fireworks_ai", "deepinfra"])
+@pytest.mark.parametrize("provider", ["xai", "mistral", "groq", "together_ai", "fireworks_ai", "perplexity"])
 def test_every_chat_model_of_a_provider_has_its_own_entrys_price(provider):
     prices, registry = load_price_map(), ModelRegistry({})
     keys = [key for key in prices if key.startswith(f"{provider}/") and "output_cost_per_token" in prices.get(key)]

@@ -14,6 +14,7 @@ _TOOL_FEES = {
     "search_source": 0.025,
     **dict.fromkeys(("web_fetch", "mcp", "tool_search", "clock", "video_read", "video_metadata", "url_context"), 0),
 }
+_SEARCH_FEES = {"openai": 0.01, "anthropic": 0.01}
 _TOOL_FIELDS = {
     "web_search": "search_context_cost_per_query",
     "google_maps": "google_maps_grounding_cost_per_query",
@@ -63,6 +64,8 @@ def _tool_fee(entry: Entry, tool: str, count: int, search_size: str) -> Fee:
         dearest = max(as_price(usd) or 0 for usd in by_size.values())
         listed = by_size.get(f"search_context_size_{search_size or 'medium'}", dearest)
     usd = as_price(listed)
+    if usd is None and tool == "web_search":
+        usd = _SEARCH_FEES.get(provider_in(entry))
     if usd is None:
         return Fee(count * _TOOL_FEES.get(tool, UNLISTED_TOOL_FEE), tool not in _TOOL_FEES)
     is_gemini = provider_in(entry) in ("gemini", "vertex_ai") and "anthropic" not in entry["litellm_provider"]

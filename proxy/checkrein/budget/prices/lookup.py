@@ -95,9 +95,10 @@ def _is_own_model(model: str, provider: Provider) -> bool:
 
 def _keys_at(prices: PriceMap, model: str, provider: str, region: str = "") -> Iterator[str]:
     for seller in filter(None, (provider, _ALSO_LISTED_AS.get(provider))):
-        for name in names.spellings(
-            model.removeprefix(f"{seller}/").removeprefix("converse/").removeprefix("responses/")
-        ):
+        if model.startswith(f"{seller}/") and prices.get(f"{seller}/{model}"):
+            yield f"{seller}/{model}"  # The provider's own name for it begins with the provider.
+        plain = model.removeprefix(f"{seller}/").removeprefix("converse/").removeprefix("responses/")
+        for name in names.spellings(plain):
             short = [f"{seller}/accounts/fireworks/models/{name}"] if seller == "fireworks_ai" else []
             unprefixed = [f"{seller}/{name.partition('/')[2]}"] if name.startswith("google/") else []
             other_case = [key for key in prices.keys_named(name) if key.lower() == f"{seller}/{name}".lower()]

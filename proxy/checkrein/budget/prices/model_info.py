@@ -10,7 +10,7 @@ from checkrein.budget.prices.price_map import Entry, provider_in
 from checkrein.wire.rawjson import as_count
 
 _LEAST_CACHEABLE = 1_024
-_SEARCH_MODEL = re.compile(r"search-(?:preview|api)|^sonar")
+_SEARCH_MODEL = re.compile(r"\bsearch-(?:preview|api)|^sonar")
 
 
 @dataclass(frozen=True)
