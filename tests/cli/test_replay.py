@@ -117,6 +117,7 @@ def test_an_export_replays_to_the_decisions_that_it_met_live(host, model, cli, r
 
     policies = [
         "defaults",
+        {"use": "tool_output", "cut_reads": True},
         {"use": "condense", "trigger_tokens": 700, "keep": 2, "strategy": "summarize"},
         {"use": "budget", "tokens": 9_000, "notify_at": [0.5]},
     ]

@@ -29,7 +29,7 @@ QUERIES = {
 }
 # What Grafana would put in. The namespace is "All", which must also match series that have none.
 VARIABLES = {"$namespace": DASHBOARD["templating"]["list"][1]["allValue"], "$__rate_interval": "5m", "$__range": "5m"}
-COLOURED = "\x1b[32mIt is sunny.\x1b[0m\n" * 20  # something for tool_output to save
+COLOURED = "Exit code 1\n" + "\x1b[32mIt is sunny.\x1b[0m\n" * 20  # something for tool_output to save
 
 
 def promtool(*arguments, given=None):

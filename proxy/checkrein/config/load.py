@@ -89,7 +89,7 @@ def _settings(
         if value and isinstance(document.get(section), dict | None):
             document[section] = {**(document.get(section) or {}), key: value}
     try:
-        return Settings.model_validate(document)
+        return Settings.model_validate(document, context={"folder": file.parent if file else ""})
     except ValidationError as error:
         said = describe_validation_error(error, Settings)
         for key, (flag, _) in flagged.items():

@@ -2,12 +2,14 @@
 
 import ipaddress
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from checkrein.api.durations import Duration
+from checkrein.budget.prices.providers import known_provider
 from checkrein.budget.prices.settings import PriceSettings
 from checkrein.conversation.clients.columns import Client
 from checkrein.errors import ProxyError
@@ -126,12 +128,21 @@ class UpstreamSettings(Section):
     """Globs for the models that it serves."""
     api_key: Secret | None = Field(default=None, repr=False)
     """The provider's key. Without it, the client's own credential is forwarded. Required with `keys`."""
-    provider: str | None = None
+    provider: Annotated[str, AfterValidator(known_provider)] | None = None
     """Whose prices apply, by LiteLLM's name. Default: from the host, or from `litellm`."""
     unmetered: Annotated[list[Annotated[str, AfterValidator(_route)]], BeforeValidator(as_list), _or_empty([])] = []
     """Routes that may pass under a budget though they can't be metered, such as `POST /batches`. Globs are allowed."""
     fallbacks: Annotated[list[FallbackSettings], _or_empty([])] = []
     """The upstreams to try, in order, when this one fails."""
+    ca_file: Path | None = None
+    """A PEM file of certificate authorities to trust for this upstream, besides the system's."""
+    forward_headers: Annotated[list[str], BeforeValidator(as_list), _or_empty([])] = []
+    """Where the proxy holds the key: globs for further headers of the client's to pass on. Unknown ones are dropped."""
+
+    @field_validator("ca_file")
+    @classmethod
+    def _beside_the_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        return path and Path((info.context or {}).get("folder", ""), path).absolute()
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

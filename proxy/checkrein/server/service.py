@@ -11,11 +11,11 @@ from aiohttp import web
 
 from checkrein.admin.operations import Operations, shared_limits
 from checkrein.budget.calibration import Calibration
-from checkrein.budget.prices.registry import load_price_map
+from checkrein.budget.prices.price_map import load_price_map
 from checkrein.budget.reservations import Reservations
 from checkrein.config.load import Configuration
 from checkrein.config.settings import split_address
-from checkrein.config.state import stored_admin_token
+from checkrein.config.state import state_folder, stored_admin_token
 from checkrein.errors import ProxyError, SetupError
 from checkrein.runtime import Runtime
 from checkrein.server.operator_routes import ROOTS, OperatorRoutes, error_response
@@ -67,7 +67,7 @@ class Service:
             await store.close()
             raise
         find_vocabulary()
-        load_price_map()
+        load_price_map(state_folder())
         self.reservations.start()
         self.url = await self._listen(listeners[0], self._serve_main)
         self.admin_url = await self._listen(listeners[1], self._serve_operator) if settings.admin.listen else self.url
