@@ -254,6 +254,10 @@ class Api(ABC):
     @abstractmethod
     def reader(self) -> StreamReader: ...
 
+    def event_data(self, event: bytes, /) -> bytes:
+        """The JSON in an event of this API's streams."""
+        return sse.event_data(event)
+
     def sse_converter(self, content_type: str) -> Callable[[bytes], bytes] | None:
         """For a stream that is not SSE: a function that takes each chunk, and returns it as SSE, or a part of that."""
         return None

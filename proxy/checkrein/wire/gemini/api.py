@@ -7,8 +7,7 @@ from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields
 from checkrein.wire.billing import UNBOUNDED_TOOL_USES
 from checkrein.wire.endpoint import Endpoint
-from checkrein.wire.gemini import contents, reply, urls
-from checkrein.wire.gemini.framing import ArrayToEvents
+from checkrein.wire.gemini import contents, framing, reply, urls
 from checkrein.wire.gemini.protojson import count, get, key_in, only_key, repeated, section, setting
 from checkrein.wire.rawjson import Json, as_name, as_object, as_text, dumps, loads_exact
 from checkrein.wire.refusals import Refusal, refused_addition
@@ -93,6 +92,7 @@ class Gemini(Api):
     bill = staticmethod(reply.bill_of)
     error = staticmethod(reply.error_body)
     continuation = staticmethod(reply.continuation)
+    event_data = staticmethod(framing.event_data)
     reader = reply.Reader
 
     def address(self, endpoint: Endpoint, fields: Fields, model: str, *, stream: bool) -> Endpoint:
@@ -224,7 +224,7 @@ class Gemini(Api):
         return fields
 
     def sse_converter(self, content_type: str) -> Callable[[bytes], bytes] | None:
-        return ArrayToEvents().feed if "json" in content_type.lower() else None
+        return framing.ArrayToEvents().feed if "json" in content_type.lower() else None
 
     def events(self, body: Json, *, usage: bool) -> list[Json]:
         return [body]

@@ -11,6 +11,11 @@ _STRUCTURE = re.compile(rb'["{}]')
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 
 
+def event_data(event: bytes) -> bytes:
+    """Google writes an error in the middle of a stream as bare JSON, with no `data:`."""
+    return sse.event_data(event) or (event.strip() if event.lstrip().startswith(b"{") else b"")
+
+
 class ArrayToEvents:
     """Cuts a JSON array of objects, as it arrives, into one event for each. A lone object counts as an array of one."""
 
@@ -74,7 +79,7 @@ class EventsToArray:
         return written + self._opening + b"\n]"
 
     def _element(self, event: bytes) -> bytes:
-        data = sse.event_data(event)
+        data = event_data(event)
         opening, self._opening = self._opening, b""
         if not data.lstrip().startswith(b"{"):
             return opening + b"\n"
