@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from pydantic import Field, PrivateAttr
 
 from checkrein import Call, Message, Policy, Replace, count_tokens
+from checkrein_policies.evidence import is_program_output, is_read
 from checkrein_policies.outputs.excerpt import most_tokens
 from checkrein_policies.outputs.json_result import cut_json, edit_strings, is_json
 from checkrein_policies.outputs.outline import outline
@@ -20,7 +21,7 @@ _REMEMBERED = 50_000
 
 
 class ToolOutput(Policy):
-    """Drop colour codes and overwritten progress bars from tool results, and cut an oversized one to its key lines."""
+    """Drop colour codes and redrawn progress bars from programs' output; cut oversized results to their key lines."""
 
     kinds = ("tool_result",)
 
@@ -31,7 +32,7 @@ class ToolOutput(Policy):
     ignore_tools: list[str] = []
     """Globs of tools whose results are never changed."""
     cut_reads: bool = False
-    """Also tidy and fold the result of a step that reads a file. Otherwise it stays as it is, up to `max_tokens`."""
+    """Also edit a result that is, or may be, a file's content. Otherwise it stays as it is, up to `max_tokens`."""
     fold_repeats: bool = False
     """Fold runs of lines that a recent result has shown, except in JSON. The store keeps each folded result."""
 
@@ -41,10 +42,9 @@ class ToolOutput(Policy):
         if self._ignores(message):
             return None
         text = message.text
-        if not _is_read(message):
-            text = _tidied(text, self.max_log_tokens)
-        elif self.cut_reads or _exceeds(text, self.max_tokens):
-            text = _tidied(text, None)
+        max_log_tokens = None if is_read(message) else self.max_log_tokens
+        if _may_need_tidying(text, max_log_tokens) and self._may_edit(message):
+            text = _tidied(text, max_log_tokens)
         if _exceeds(text, self.max_tokens):
             text = cut_json(text, self.max_tokens) if is_json(text) else outline(text, self.max_tokens)
         return None if text == message.text else text
@@ -89,25 +89,28 @@ class ToolOutput(Policy):
         return folds
 
     def _folded(self, result: Message, earlier: list[str]) -> str | None:
-        text, is_read = result.text, _is_read(result)
-        if (is_read and not self.cut_reads) or self._ignores(result) or is_json(text):
+        text = result.text
+        if not self._may_edit(result) or self._ignores(result) or is_json(text):
             return None
-        folded = fold_repeats(text, earlier, is_read=is_read)
+        folded = fold_repeats(text, earlier, is_read=is_read(result))
         return folded if folded != text and count_tokens(folded) < count_tokens(text) else None
+
+    def _may_edit(self, result: Message) -> bool:
+        return self.cut_reads or is_program_output(result)
 
     def _ignores(self, message: Message) -> bool:
         call = message.call
         return bool(self.ignore_tools and call and any(fnmatchcase(call.name, glob) for glob in self.ignore_tools))
 
 
-def _is_read(message: Message) -> bool:
-    return message.call is not None and message.call.reads_file
-
-
 def _exceeds(text: str, max_tokens: int) -> bool:
     if most_tokens(text) <= max_tokens:
         return False
     return len(text) > max_tokens * _LONGEST_TOKEN or count_tokens(text) > max_tokens
+
+
+def _may_need_tidying(text: str, max_tokens: int | None) -> bool:
+    return is_drawn(text) or is_drawn_in_json(text) or bool(max_tokens and _exceeds(text, max_tokens))
 
 
 def _tidied(text: str, max_tokens: int | None) -> str:
@@ -119,7 +122,5 @@ def _tidied(text: str, max_tokens: int | None) -> str:
             return outline(part, max_tokens)
         return part
 
-    if not (is_drawn(text) or is_drawn_in_json(text) or (max_tokens and _exceeds(text, max_tokens))):
-        return text
     tidied = edit_strings(text, tidy) if is_json(text) else tidy(text)
     return tidied if len(tidied) < len(text) else text

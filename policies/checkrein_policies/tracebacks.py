@@ -3,11 +3,12 @@ from typing import Literal
 from pydantic import Field
 
 from checkrein import Message, Policy
+from checkrein_policies.evidence import is_program_output
 from checkrein_policies.traces import shorten
 
 
 class Tracebacks(Policy):
-    """Shorten the stack traces in tool results, and leave the text around them as it is."""
+    """Shorten the stack traces that programs print, and leave the text around them as it is."""
 
     kinds = ("tool_result",)
 
@@ -17,11 +18,11 @@ class Tracebacks(Policy):
     frames: int = Field(default=50, ge=1)
     """The most frames that `trim` keeps of one stack. Past it, those in the middle go."""
     cut_reads: bool = False
-    """Also shorten traces in the result of a step that reads a file. An agent may write back what it read."""
+    """Also shorten traces in a result that is, or may be, a file's content. An agent may write back what it read."""
 
     def rewrite(self, message: Message) -> str | None:
         if self.mode == "full":
             return None
-        if message.call is not None and message.call.reads_file and not self.cut_reads:
+        if not (self.cut_reads or is_program_output(message)):
             return None
         return shorten(message.text, self.frames if self.mode == "trim" else 0)

@@ -90,7 +90,7 @@ def forwarded(trial, run):
 @functools.cache
 def editors(name):
     """A list without its guards, whose stops would pass for savings."""
-    entries = yaml.safe_load(files("checkrein.config").joinpath("lists.yaml").read_text())[name]
+    entries = yaml.safe_load(files("checkrein.plugins").joinpath("lists.yaml").read_text())[name]
     classes = {"tracebacks": Tracebacks, "tool_output": ToolOutput}
     return [classes[entry.pop("use")](**entry) for entry in entries if entry["use"] not in GUARDS]
 

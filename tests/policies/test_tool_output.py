@@ -11,7 +11,7 @@ GAP = re.compile(r"\[(\d+) lines? cut.*\]")
 
 
 def rewrite(text, *, tool="bash", read=False, **settings):
-    call = ToolCall("c1", tool, "{}", reads_file=read)
+    call = ToolCall("c1", tool, "{}", reads_file=read, runs_program=not read)
     return ToolOutput(**settings).rewrite(Message(0, "tool_result", text, text, "", call=call))
 
 
@@ -25,22 +25,26 @@ def tqdm(percent, label="train"):
 
 
 @pytest.mark.parametrize(
-    ("text", "shown"),
+    ("text", "shown", "removed"),
     [
-        ("\x1b[1;31mred\x1b[0m and plain", "red and plain"),
-        ("\x1b]8;;file:///a\x1b\\link\x1b]8;;\x07\x1b(B", "link"),
-        ("get 10%\rget 60%\rget 100%\nok", "get 100%\nok"),
-        ("get 10%\rget 100%\r\nok\r\n", "get 100%\r\nok\r\n"),
-        ("row 1\rrow 2\rrow 3\rdone", "done"),
-        ("collecting ... \rcollected 3 items", "collected 3 items"),
-        ("build -\b\\\b|\bdone", "build done"),
-        ("OSError: disk 99% full\rget 10%\rget 20%", "OSError: disk 99% full\rget 20%"),
-        (f"{tqdm(1)}\n\n{tqdm(50)}\x1b[A\n{tqdm(100)}\nend", f"{tqdm(100)}\nend"),
-        (f"{tqdm(1)}\n{tqdm(100)}\n{tqdm(2)}\n{tqdm(9, 'test')}", f"{tqdm(100)}\n{tqdm(2)}\n{tqdm(9, 'test')}"),
+        ("\x1b[1;31mred\x1b[0m and plain", "red and plain", "colour codes"),
+        ("\x1b]8;;file:///a\x1b\\link\x1b]8;;\x07\x1b(B", "link", "colour codes"),
+        ("get 10%\rget 60%\rget 100%\nok", "get 100%\nok", "redrawn lines"),
+        ("get 10%\rget 100%\r\nok\r\n", "get 100%\r\nok\r\n", "redrawn lines"),
+        ("row 1\rrow 2\rrow 3\rdone", "done", "redrawn lines"),
+        ("collecting ... \rcollected 3 items", "collected 3 items", "redrawn lines"),
+        ("build -\b\\\b|\bdone", "build done", "redrawn lines"),
+        ("OSError: disk 99% full\rget 10%\rget 20%", "OSError: disk 99% full\rget 20%", "redrawn lines"),
+        (f"{tqdm(1)}\n\n{tqdm(50)}\x1b[A\n{tqdm(100)}\nend", f"{tqdm(100)}\nend", "colour codes and redrawn lines"),
+        (
+            f"{tqdm(1)}\n{tqdm(100)}\n{tqdm(2)}\n{tqdm(9, 'test')}",
+            f"{tqdm(100)}\n{tqdm(2)}\n{tqdm(9, 'test')}",
+            "redrawn lines",
+        ),
     ],
 )
-def test_what_a_terminal_would_not_show_is_dropped(text, shown):
-    assert rewrite(text) == shown
+def test_what_a_terminal_would_not_show_is_dropped_and_a_last_line_says_so(text, shown, removed):
+    assert rewrite(f"{text}\n" * 5) == f"{shown}\n" * 5 + f"[{removed} removed]\n"
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,8 @@ def test_what_a_terminal_would_not_show_is_dropped(text, shown):
     [
         "",
         "plain output\n",
+        "\x1b[31mshorter than its mark",
+        "name,share\rAda,10%\rBo,20%\rCy,70%\r" * 9,
         "cpu 10%\r\ncpu 20%\r\n",
         "name,age\rAda,36\rAlan,41\r",
         r"print('\x1b[31m', '\u001b[0m', '50%\r')",
@@ -60,11 +66,11 @@ def test_a_result_with_nothing_to_drop_is_left(text):
 
 
 def test_only_tool_results_change():
-    text = "\x1b[31mred"
+    text = "\x1b[31m" * 9 + "red"
     said = [system(text), user(text), assistant(text), user(text)]
-    forwarded = run(ToolOutput(), [*said, *step("paint", {}, text)]).forwarded
+    forwarded = run(ToolOutput(), [*said, *step("bash", {"command": "make"}, text)]).forwarded
     assert forwarded[:4] == said
-    assert forwarded[-1]["content"] == "red"
+    assert forwarded[-1]["content"] == "red\n[colour codes removed]"
 
 
 def test_an_ignored_tool_is_left():
@@ -73,8 +79,8 @@ def test_an_ignored_tool_is_left():
 
 
 def test_a_read_stays_exactly_as_it_is_unless_reads_are_cut():
-    assert rewrite("\x1b[31m10%\r20%", read=True) is None
-    assert rewrite("\x1b[31m10%\r20%", read=True, cut_reads=True) == "20%"
+    assert rewrite("10%\r" * 9 + "20%", read=True) is None
+    assert rewrite("10%\r" * 9 + "20%", read=True, cut_reads=True) == "20%\n[redrawn lines removed]"
 
 
 def test_a_read_is_held_to_max_tokens_but_not_to_the_limit_for_logs():
@@ -155,8 +161,14 @@ def test_one_enormous_line_keeps_its_ends_and_its_exception_and_counts_what_is_c
 
 
 def test_codes_escaped_in_json_are_dropped_and_the_rest_stays_as_written():
-    text = '{ "z": 1.10,  "out": "\\u001b[31mno\\u001b[0m\\n1%\\r9%", "a": "\\u00e9" }'
-    assert rewrite(text) == '{ "z": 1.10,  "out": "no\\n9%", "a": "\\u00e9" }'
+    text = '{ "z": 1.10,  "out": "\\u001b[31mno\\u001b[0m\\n' + "1%\\r" * 20 + '9%", "a": "\\u00e9" }'
+    mark = "[colour codes and redrawn lines removed]"
+    assert rewrite(text) == '{ "z": 1.10,  "out": "no\\n9%\\n' + mark + '", "a": "\\u00e9" }'
+
+
+def test_json_that_fits_without_its_spacing_says_that_the_spacing_went():
+    numbers = list(range(100))
+    assert json.loads(rewrite(json.dumps(numbers, indent=8), max_tokens=250)) == [*numbers, "[spacing removed]"]
 
 
 @pytest.mark.parametrize("limit", ["max_tokens", "max_log_tokens"])
@@ -204,7 +216,7 @@ def test_a_small_value_under_a_long_key_stays_whole(value):
 
 
 def test_a_key_is_not_tidied_however_far_off_its_colon_is():
-    assert rewrite('{"\\u001b[31mname"' + " " * 30 + ": 1}") is None
+    assert rewrite('{"' + "\\u001b[31m" * 9 + 'name"' + " " * 30 + ": 1}") is None
 
 
 def test_json_data_is_not_held_to_the_limit_for_logs():

@@ -4,7 +4,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkrein import Message, count_tokens
+from checkrein import Message, ToolCall, count_tokens
 from checkrein_policies.tool_output import ToolOutput
 
 seeded = settings(max_examples=60, derandomize=True, database=None, deadline=None)
@@ -24,10 +24,11 @@ documents = st.recursive(
     max_leaves=8,
 )
 limits = st.integers(20, 400)
+PROGRAM = ToolCall("1", "bash", "{}", runs_program=True)
 
 
 def forwarded(text, **options):
-    new = ToolOutput(**options).rewrite(Message(0, "tool_result", text, text, ""))
+    new = ToolOutput(**options).rewrite(Message(0, "tool_result", text, text, "", call=PROGRAM))
     assert new != text
     return text if new is None else new
 

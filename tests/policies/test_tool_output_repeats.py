@@ -15,7 +15,7 @@ FOLDED = [LINES[0], "[18 lines cut. Same as in an earlier result]", LINES[-1]]
 
 
 def results(*texts, read=False):
-    call = ToolCall("c", "bash", "{}", reads_file=read)
+    call = ToolCall("c", "bash", "{}", reads_file=read, runs_program=not read)
     return [Message(at, "tool_result", text, text, text, call=call) for at, text in enumerate(texts)]
 
 

@@ -33,9 +33,10 @@ Traceback (most recent call last):
     sock.connect(address)
 ConnectionRefusedError: [Errno 111] Connection refused
   is the gateway running?"""
+PROGRAM = ToolCall("1", "bash", "{}", runs_program=True)
 
 
-def rewrite(text, call=None, **settings):
+def rewrite(text, call=PROGRAM, **settings):
     return Tracebacks(**settings).rewrite(Message(0, "tool_result", text, text, "", call=call))
 
 
@@ -83,7 +84,6 @@ def test_a_read_is_cut_only_on_request():
     read = ToolCall("1", "read_file", "{}", reads_file=True)
     assert rewrite(TRACE, call=read) is None
     assert rewrite(TRACE, call=read, cut_reads=True) == TRIMMED
-    assert rewrite(TRACE, call=ToolCall("1", "bash", "{}")) == TRIMMED
 
 
 @pytest.mark.parametrize("settings", [{"frames": 0}, {"mode": "short"}])
@@ -148,7 +148,7 @@ def test_addresses_are_numbered_and_other_numbers_stay():
     frame = '  File "a.py", line 1, in f\n    f()\nValueError: '
     objects = "<A at {}> is not <A at {}> but <A at {}>; bad magic 0xdeadbeef00"
     printed = frame + objects.format("0x7f3a5c2d1e90", "0x7f3a5c2d1f00", "0x7f3a5c2d1e90")
-    assert rewrite(printed) == frame + objects.format("0x#1", "0x#2", "0x#1")
+    assert rewrite(printed) == "  [addresses shortened]\n" + frame + objects.format("0x#1", "0x#2", "0x#1")
 
 
 def test_windows_libraries_are_known():

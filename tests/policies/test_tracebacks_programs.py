@@ -9,12 +9,14 @@ import sys
 
 import pytest
 
-from checkrein import Message, count_tokens
+from checkrein import Message, ToolCall, count_tokens
 from checkrein_policies.tracebacks import Tracebacks
+
+PROGRAM = ToolCall("1", "bash", "{}", runs_program=True)
 
 
 def cut(text, **settings):
-    return Tracebacks(**settings).rewrite(Message(0, "tool_result", text, text, "")) or text
+    return Tracebacks(**settings).rewrite(Message(0, "tool_result", text, text, "", call=PROGRAM)) or text
 
 
 @pytest.fixture

@@ -5,16 +5,17 @@ import re
 
 import pytest
 
-from checkrein import Message, count_tokens
+from checkrein import Message, ToolCall, count_tokens
 from checkrein_policies.tracebacks import Tracebacks
 from tests.support.data import records
 
 EXCEPTION = re.compile(r"^(?:E  .*|[\w.]+(?:Error|Exception|Warning|Exit|Interrupt|Exist|Failure)\b(?::.*)?)$", re.M)
 NAME = re.compile(r"\w{8,}", re.ASCII)
+PROGRAM = ToolCall("1", "bash", "{}", runs_program=True)
 
 
 def cut(text, **settings):
-    return Tracebacks(**settings).rewrite(Message(0, "tool_result", text, text, "")) or text
+    return Tracebacks(**settings).rewrite(Message(0, "tool_result", text, text, "", call=PROGRAM)) or text
 
 
 def exception_lines(text):

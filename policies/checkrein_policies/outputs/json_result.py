@@ -76,14 +76,16 @@ def cut_json(text: str, max_tokens: int) -> str:
         root = _parse(text)
         whole = root.whole()
         tokens = count_tokens(whole)
-        if tokens <= max_tokens and len(whole) < len(text):
-            return whole
+        if tokens <= max_tokens:
+            compact = _marked_as_compact(root)
+            if len(compact) < len(text) and count_tokens(compact) <= max_tokens:
+                return compact
         # Sizes are estimates, so the room shrinks until the result really fits.
         room = max_tokens - count_tokens(ADVICE)
         for attempt in range(_ATTEMPTS):
             cut = _Cutter(tokens / len(whole), ADVICE if max_tokens >= 100 else "").cut(root, room)
             size = count_tokens(cut)
-            if size <= max_tokens and len(cut) < len(text):
+            if size <= max_tokens and len(cut) < len(text) and cut != whole:
                 return cut
             room = int(room * min(max_tokens / size, 1) * (0.97 - 0.05 * attempt))
     except RecursionError:
@@ -91,6 +93,15 @@ def cut_json(text: str, max_tokens: int) -> str:
         pass
     cut = _cut_string(text, max_tokens, ADVICE)
     return cut if len(cut) < len(text) else '"[cut]"'
+
+
+def _marked_as_compact(root: _Node) -> str:
+    """The whole document, with a last item that says how it differs from what the tool returned."""
+    note = "[spacing removed]"
+    if root.text.startswith('"'):
+        return quote(f"{json.loads(root.text)}\n{note}")
+    last = quote(note) if root.text == "[]" else f'"...":{quote(note)}'
+    return root.around([*(child.whole() for child in root.children), last])
 
 
 def _cut_string(value: str, max_tokens: int, advice: str) -> str:

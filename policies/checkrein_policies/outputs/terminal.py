@@ -8,7 +8,8 @@ from checkrein_policies.outputs.signs import is_failure, shape
 
 _CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[78=>M])")
 _ESCAPED = re.compile(r"\\(?:r(?!\\n)|b|u00(?:1[bB]|0[8dD])|u2501)")
-_PROGRESS = re.compile(r"\d ?%|\d/\d|\.\.\.|[…━█▏⠁-⣿]|[=#]{3}|B/s|it/s|\bETA\b|  $|^\W*$")
+_COUNTER = re.compile(r"\d ?%|\d/\d")
+_PROGRESS = re.compile(r"%\||\.\.\.|[…━█▏⠁-⣿]|[=#]{3}|B/s|it/s|\bETA\b|  $|^\W*$")
 # A frame of tqdm, pip or Keras, alone on its line because the tool turned each carriage return into a line end.
 _FRAME = re.compile(
     r"(?P<label>.{0,120}?) {0,3}(?P<percent>\d{1,3})%\|[^|]*\| [^\[]*\[[^\]]*\]\s*$"
@@ -35,12 +36,15 @@ def is_drawn_in_json(text: str) -> bool:
 
 
 def as_shown(text: str) -> str:
+    """The text with a last line that says what was removed; or as it was, if that line would take up the saving."""
     if not is_drawn(text):
         return text
     plain = "".join([_CODE.sub("", block) for block in blocks(text)])
-    if not is_drawn(plain):
-        return plain
-    return "\n".join(_last_frames(map(_overwritten, split(plain, "\n"))))
+    shown = "\n".join(_last_frames(map(_overwritten, split(plain, "\n")))) if is_drawn(plain) else plain
+    removed = [what for what, went in (("colour codes", plain != text), ("redrawn lines", shown != plain)) if went]
+    mark = f"[{' and '.join(removed)} removed]"
+    marked = f"{shown}{mark}\n" if shown.endswith("\n") else f"{shown}\n{mark}"
+    return marked if len(marked) < len(text) else text
 
 
 def _overwritten(line: str) -> str:
@@ -64,7 +68,11 @@ def _is_drawn_over(parts: list[str], at: int) -> bool:
     if _PROGRESS.search(part):
         return True
     own = shape(part)
-    return " " in own and (own == shape(following[:PIECE]) or (at > 0 and own == shape(parts[at - 1][:PIECE])))
+    neighbours = [shape(other[:PIECE]) for other in (following, *parts[max(at - 1, 0) : at])]
+    if _COUNTER.search(part):
+        # A table's rows have percentages too, but each under a label of its own.
+        return any(own.partition(" ")[0] == other.partition(" ")[0] for other in neighbours)
+    return " " in own and own in neighbours
 
 
 def _backspaced(text: str) -> str:

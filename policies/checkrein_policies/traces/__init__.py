@@ -4,6 +4,7 @@ A parser recognises frames, never exceptions, and only what it recognised can be
 a trace in an unknown format, stay. Parsers and their patterns take linear time: a tool's result is hostile input.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import compress
 from operator import itemgetter
@@ -19,6 +20,24 @@ _FORMATS = (python.FORMAT, pytest.FORMAT, ipython.FORMAT, rich.FORMAT, rust.FORM
 _HINTS = tuple(dict.fromkeys(hint for form in _FORMATS for hint in form.hints))
 _JSON_DEPTH = 3
 """A tool's JSON, in a protocol's JSON, in a framework's JSON."""
+_TAIL_CHARACTERS = 4_000
+# What may follow the last frame: the exception, a runtime's closing words, and the end of a client's wrapper.
+_AFTER_A_TRACE = re.compile(
+    r"(?:[A-Za-z_][\w.]*+(?::[^\n]*+)?(?:\n|\Z))?"
+    r"(?:(?:\s*+\.\.\. \d++ more|Node\.js v[\d.]++|exit status \d++|</\w++>|)(?:\r?\n|\Z))*+"
+)
+
+
+def ends_in_trace(text: str) -> bool:
+    """Whether a stack trace is the last thing in a text, and not quoted in the middle of something else."""
+    tail = text[-_TAIL_CHARACTERS:]
+    if not _holds(tail, _HINTS):
+        return False
+    lines = Lines(tail)
+    stacks = [
+        stack for stack in _stacks(lines, [form for form in _FORMATS if _holds(tail, form.hints)]) if stack.frames
+    ]
+    return bool(stacks and _AFTER_A_TRACE.fullmatch("\n".join(lines.plain[stacks[-1].frames[-1].end :])))
 
 
 def shorten(text: str, frames: int) -> str | None:

@@ -9,6 +9,7 @@ from checkrein_policies.traces.stacks import Frame, Stack
 _RECURSION = 3
 """A wrapper often appears twice in an ordinary stack, which reads better with both."""
 _NAMED_LIBRARIES = 3
+_ADDRESSES_CUT = "[addresses shortened]"
 _LISTINGS_CUT = "[... source cut to the failing lines ...]"
 
 
@@ -28,7 +29,11 @@ def fold(lines: Lines, stack: Stack, limit: int) -> list[Edit]:
                 listings.append(frame)
             else:
                 edits += frame.edits
-    return sorted(edits + _cut_listings(lines, listings, stack.margin) + stack.edits)
+    edits += _cut_listings(lines, listings, stack.margin) + stack.edits
+    if any(edit.is_address for edit in edits):
+        marked = [lines.insert(stack.frames[0].start, stack.margin + _ADDRESSES_CUT), *edits]
+        edits = marked if saving(*marked) > 0 else [edit for edit in edits if not edit.is_address]
+    return sorted(edits)
 
 
 def _reasons(stack: Stack, limit: int) -> dict[int, str]:

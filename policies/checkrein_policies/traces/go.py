@@ -28,7 +28,7 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
             edits = lines.mask(at, _ADDRESS)
             if file[2] and lines.raw[at + 1].rstrip("\r").endswith(file[2]):
                 end = lines.span(at + 1, at + 2)[1]
-                edits.append(Edit(end - len(file[2]), end, ""))
+                edits.append(Edit(end - len(file[2]), end, "", is_address=True))
             function = call[2] or lines[at].rpartition("(")[0].strip()
             frames.append(Frame(at, at + 2, function + file[1], _library(function, file[1]), edits=edits))
         else:

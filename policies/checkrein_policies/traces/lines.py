@@ -17,6 +17,8 @@ class Edit(NamedTuple):
     start: int
     end: int
     text: str
+    is_address: bool = False
+    """Whether it shortens or drops a memory address, and so needs a mark of its own."""
 
 
 def saving(*edits: Edit) -> int:
@@ -64,6 +66,11 @@ class Lines:
         """Puts one line in the place of several."""
         return Edit(*self.span(start, end), line)
 
+    def insert(self, at: int, line: str) -> Edit:
+        """Puts a line before another, with the same ending."""
+        offset = self._offset(at)
+        return Edit(offset, offset, line + ("\r\n" if self.raw[at].endswith("\r") else "\n"))
+
     def cut_around(self, start: int, failing: int, after: int, end: int) -> list[Edit]:
         """Drops the lines of a listing before `failing`, and from `after` on."""
         return [self._drop(first, last) for first, last in ((start, failing), (after, end)) if first < last]
@@ -80,7 +87,7 @@ class Lines:
         for found in address.finditer(self.raw[at], 0, PIECE):
             mask = f"0x#{self._addresses.setdefault(found[0], len(self._addresses) + 1)}"
             if len(mask) < len(found[0]):
-                edits.append(Edit(offset + found.start(), offset + found.end(), mask))
+                edits.append(Edit(offset + found.start(), offset + found.end(), mask, is_address=True))
         return edits
 
     def _offset(self, at: int) -> int:

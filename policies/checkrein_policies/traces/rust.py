@@ -28,7 +28,7 @@ def _parse(lines: Lines, at: int, floor: int) -> Stack | None:
         frame = Frame(at, at + (2 if file else 1), symbol[3] + path, _library(symbol[3], path))
         if symbol[2] and lines.raw[at].startswith(lines[at]):
             start = lines.span(at, at + 1)[0]
-            frame.edits.append(Edit(start + symbol.start(2), start + symbol.end(2), ""))
+            frame.edits.append(Edit(start + symbol.start(2), start + symbol.end(2), "", is_address=True))
         frames.append(frame)
         at = frame.end
     return Stack(frames, margin, innermost_first=True, end=at)

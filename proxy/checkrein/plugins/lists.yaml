@@ -1,6 +1,6 @@
 # The ready-made lists of policies, for `policies: NAME` and `{use: NAME}`.
 
-# Cautious: an agent may write back what it read, so the result of a step that reads a file stays as it is.
+# An agent may write back what it read, so only what is known to be a program's output is edited.
 defaults:
   - {use: tracebacks}
   - {use: tool_output}

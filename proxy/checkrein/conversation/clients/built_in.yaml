@@ -177,6 +177,6 @@
   read_tools:
     [read, "read_*", readfile, "*_read", "*_read_file", view, "view_*", open, open_file, cat, get_file, "*get_file_content*",
      notebookread, grep, "grep_*", search_file_content, search_files]
-  program_tools: [run_tests, run_test, runtests, run_pytest, pytest, run_build, run_linter]
+  program_tools: [test, lint, build, pytest, run_tests, run_test, runtests, run_pytest, run_build, run_linter, "*_logs"]
   search_tools: [grep, "grep_*", glob, "glob_*", find, "find_*", search, "search_*", "*_search", websearch, toolsearch]
   wait_tools: [wait, "wait_*", "*_wait", "*_wait_for", sleep, poll, "poll_*", bashoutput, taskoutput, write_stdin]
