@@ -6,6 +6,7 @@ tool results; one is kept if the forwarded request still holds it. Neither shows
 """
 
 import functools
+import itertools
 import re
 import sys
 import time
@@ -113,11 +114,41 @@ def measure(name, runs):
     return savings
 
 
-if __name__ == "__main__":
-    for name in sys.argv[1:] or ["defaults", "lean"]:
+def trace_steps():
+    """Each recorded trace, with the messages that put it in its place: the task, its call and its result."""
+    runs = {run["id"]: run["messages"] for run in records("runs")}
+    for trace in records("traces"):
+        messages = runs[trace["run"]]
+        at = next(at for at, message in enumerate(messages) if message.get("content") == trace["text"])
+        call = max(before for before in range(at) if messages[before]["role"] == "assistant")
+        yield [{"role": "user", "content": "Go."}, *messages[call : at + 1]]
+
+
+def trace_savings(mode):
+    """For each recorded trace: whether its step is a known read, and its tokens before and after `tracebacks`."""
+    trial = Trial(Tracebacks(mode=mode))
+    for messages in trace_steps():
+        result = trial.send(messages)
+        before, after = messages[-1]["content"], result.forwarded[-1]["content"]
+        yield result.history.steps[-1].call.reads_file, count_tokens(before), count_tokens(after)
+
+
+def main(lists):
+    for mode in ("trim", "message"):
+        found = list(trace_savings(mode))
+        for label, sizes in (("all", found), ("no known read", [size for size in found if not size[0]])):
+            change = sum(after for *_, after in sizes) / sum(before for _, before, _ in sizes) - 1
+            print(f"tracebacks, {mode}, {label} ({len(sizes)} results): tokens {change:+.1%}")
+    for name, data in itertools.product(lists, ["runs", "terminal"]):
         start = time.process_time()
-        found = measure(name, records("runs"))
+        found = measure(name, records(data))
         print(
-            f"{name}: cost {-found.saved:+.1%}, names kept {found.kept:.1%} ({found.names_kept} of {found.names}), "
-            f"{found.dearer_runs} of {found.runs} runs over 5% dearer, {time.process_time() - start:.0f} s of CPU"
+            f"{name} on {data}: cost {-found.saved:+.1%}, names kept {found.kept:.1%} "
+            f"({found.names_kept} of {found.names}), {found.dearer_runs} of {found.runs} runs over 5% dearer, "
+            f"{time.process_time() - start:.0f} s of CPU",
+            flush=True,
         )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["defaults", "lean"])

@@ -97,7 +97,7 @@ READS = [
     "pytest; cat f",
     "pytest > log; tail log",
     "make | cat - f",
-    "cat f >&2",
+    "(cat f >&2) > log; make",
     "cat f 2>/dev/null | head",
     "cat f && ls > g",
     "cat f > /dev/stdout",
@@ -141,6 +141,8 @@ UNKNOWN = [
     "$PAGER f; make",
     "make 'open",
     "echo hello",
+    'make; echo "$TEXT"',
+    "wget -qO- localhost/f",
 ]
 
 

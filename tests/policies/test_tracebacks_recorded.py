@@ -7,6 +7,7 @@ import pytest
 
 from checkrein import Message, ToolCall, count_tokens
 from checkrein_policies.tracebacks import Tracebacks
+from tests.bench.savings import trace_savings
 from tests.support.data import records
 
 EXCEPTION = re.compile(r"^(?:E  .*|[\w.]+(?:Error|Exception|Warning|Exit|Interrupt|Exist|Failure)\b(?::.*)?)$", re.M)
@@ -58,6 +59,14 @@ def test_trim_saves_15_percent_of_tokens_and_adds_to_no_result():
     sizes = [(count_tokens(record["text"]), count_tokens(cut(record["text"]))) for record in records("traces")]
     assert all(after <= before for before, after in sizes)
     assert sum(after for _, after in sizes) <= 0.85 * sum(before for before, _ in sizes)
+
+
+def test_in_their_own_steps_traces_shrink_by_15_percent_and_reads_not_at_all():
+    sizes = list(trace_savings("trim"))
+    printed = [(before, after) for is_read, before, after in sizes if not is_read]
+    assert all(before == after for is_read, before, after in sizes if is_read)
+    assert len(printed) > len(sizes) * 3 / 4
+    assert sum(after for _, after in printed) <= 0.85 * sum(before for before, _ in printed)
 
 
 def test_trim_keeps_99_percent_of_the_names_that_agents_went_on_to_use():

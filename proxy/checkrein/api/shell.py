@@ -246,6 +246,8 @@ class _Walk:
                 target = self._word(targets[0]) if targets else ""
                 if operator == "<":
                     streams = replace(streams, piped=False, input_file=target, input_text=None)
+                elif operator == ">&" and target.isdigit() and (not descriptor or self._text(descriptor) == "1"):
+                    streams = replace(streams, redirected=False)
                 elif operator in (">", ">>", ">|", "&>", "&>>") and (not descriptor or self._text(descriptor) == "1"):
                     is_file = (
                         bool(targets) and targets[0].type not in _SUBSTITUTIONS and not _TERMINAL.fullmatch(target)

@@ -61,6 +61,7 @@ _PROGRAMS = _names(
     "make gmake cmake ctest ninja meson bazel mvn mvnw gradle gradlew ant sbt configure "
     "gcc g++ cc c++ clang clang++ rustc javac ghc gfortran nvcc pdflatex latexmk valgrind "
     "rspec rake phpunit apt apt-get apk yum dnf pacman rsync ffmpeg "
+    "wget gdown dpkg find cmp file stat id ss md5sum sha256sum "
     "ls tree du df ps free uname nproc lscpu nvidia-smi ping journalctl systemctl:status ansible-playbook "
     "git:clone git:fetch git:pull git:push git:status git:checkout git:switch git:merge git:rebase git:commit "
     "git:init git:branch git:submodule git:lfs docker:build docker:pull docker:push docker:logs docker:ps "
@@ -84,9 +85,10 @@ _WAITS = _names("sleep wait watch start-sleep inotifywait wait-on wait-for-it ku
 
 _GLOBAL_OPTIONS = "-C -c --git-dir --work-tree -n --namespace --context --prefix --filter -w"
 # With one of these, even a build tool prints source: `gcc -E`, `ruff check --diff`, `eslint --stdin`.
-_SHOWS_SOURCE = _names("-E - --diff --stdout --stdin /dev/stdout")
+_SHOWS_SOURCE = _names("-E - -O- -qO- --output-document=- --diff --stdout --stdin /dev/stdout")
 _NAMED_TO_SHOW = re.compile(r"(?i)(?<![a-z])(?:cat|show|print|dump|read|view|get|fetch|export|render|extract|decode)")
 _NAMED_TO_RUN = re.compile(r"(?i)test|build|install|setup|train|bench|lint")
+_VARIABLE = re.compile(r"\$\{?[A-Za-z_]\w*\}?")
 _CODE_READS = re.compile(r"\.read_(?:text|bytes)\(|\bread_?[fF]ile(?:Sync)?\(|\bopen\(|\bgetsource\w*\(|File\.read")
 _CODE_PRINTS = re.compile(r"\b(?:p?print|puts|echo|console\.log|stdout)\b")
 _CODE_MAY_READ = re.compile(
@@ -135,7 +137,11 @@ def _role(command: ShellCommand) -> _Role:
     if _is_in(command, _NEUTRAL):
         copies_input = program in ("read", "tee") and command.input_file is not None
         copies_file = program == "cp" and "/dev/stdout" in arguments
-        return _Role.READ if copies_input or copies_file else _Role.NEUTRAL
+        if copies_input or copies_file:
+            return _Role.READ
+        # In a shell that lives on, a variable may hold what an earlier call read.
+        shows_variable = program in ("echo", "printf") and any(map(_VARIABLE.fullmatch, arguments))
+        return _Role.UNKNOWN if shows_variable else _Role.NEUTRAL
     if _SHOWS_SOURCE.intersection(arguments):
         return _Role.UNKNOWN
     if _is_in(command, _PROGRAMS):
