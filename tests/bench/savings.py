@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from importlib.resources import files
 
-import yaml
+from ruamel.yaml import YAML
 
 from checkrein import count_tokens
 from checkrein.testing import Trial
@@ -91,7 +91,7 @@ def forwarded(trial, run):
 @functools.cache
 def editors(name):
     """A list without its guards, whose stops would pass for savings."""
-    entries = yaml.safe_load(files("checkrein.plugins").joinpath("lists.yaml").read_text())[name]
+    entries = YAML(typ="safe").load(files("checkrein.plugins").joinpath("lists.yaml").read_text())[name]
     classes = {"tracebacks": Tracebacks, "tool_output": ToolOutput}
     return [classes[entry.pop("use")](**entry) for entry in entries if entry["use"] not in GUARDS]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
-import yaml
+from ruamel.yaml import YAML
 
 from checkrein.api.globs import glob_matcher
 from checkrein.conversation.clients.columns import Client
@@ -39,8 +39,8 @@ class Traits:
 
 @functools.cache
 def _built_in() -> list[Client]:
-    text = files(__package__).joinpath("built_in.yaml").read_text(encoding="utf-8")
-    return [Client.model_validate(row) for row in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))]
+    rows = YAML(typ="safe").load(files(__package__).joinpath("built_in.yaml").read_bytes())
+    return [Client.model_validate(row) for row in rows]
 
 
 def _joined(patterns: list[re.Pattern[str]]) -> list[re.Pattern[str]]:
