@@ -5,14 +5,17 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from checkrein.api.outcomes import outcome_digest
+from checkrein.api.actions import action_digest
+from checkrein.api.outcomes import error_digest, outcome_digest, says_to_wait
+from checkrein.digests import digest
 from checkrein.tokens.count import count_tokens
 
 Kind = Literal["system", "task", "user", "assistant", "tool_result", "machine"]
 """Who a message is from, whatever role it has on the wire.
 
 `task` is the first thing that a person asked, and `user` is anything that a person said later. `tool_result` includes
-results that a framework sends as user messages. `machine` is any other text that a framework wrote in the user's role.
+results that a framework sends as user messages. `machine` is any other text that a framework wrote in the user's role,
+which includes a message that keeps coming back word for word.
 """
 
 
@@ -37,7 +40,7 @@ class ToolCall(Struct, frozen=True):
     """Equal for calls of one tool with the same arguments, whatever their ids, spacing and key order."""
     reads_file: bool = False
     waits: bool = False
-    """Whether it does nothing but wait or poll."""
+    """Whether it waits or polls, in any part of its command."""
     finishes: bool = False
     """Whether it gives the agent's final answer."""
     runs_program: bool = False
@@ -78,6 +81,8 @@ class Message(Struct, frozen=True):
     """Whether a pinned `Replace` stands in for it."""
     removed: bool = False
     """Whether a pinned `Remove` keeps it from the model."""
+    repeated: bool = False
+    """Whether it is `machine` only because it keeps coming back. A person may have written its words."""
 
     @property
     def tokens(self) -> int:
@@ -88,7 +93,10 @@ class Message(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """An action with its result."""
+    """An action with its result.
+
+    A final reply that a machine answers with the same message again and again is a step too. Its call has no name.
+    """
 
     call: ToolCall
     result: Message | None
@@ -100,15 +108,45 @@ class Step(Struct, frozen=True):
     """Whether a person said something between the step before and this one."""
     known_outcome: str = ""
     """The `outcome` of a step whose result lives at the provider."""
+    known_error: str = ""
+    """The `error` of such a step."""
+    attachments: str = ""
+    """A hash of the images and other files that came with the result."""
 
     @property
     def tool(self) -> str:
         return self.call.name
 
     @property
+    def action(self) -> str:
+        """Equal for calls that differ only in a label, such as the `description` beside a command."""
+        call = self.call
+        is_classified = call.runs_program or call.reads_file or call.searches or call.waits
+        return action_digest(call.name, call.arguments, call.digest, is_classified=is_classified)
+
+    @property
     def outcome(self) -> str:
-        """Equal for results that differ only in timings, memory addresses and call ids."""
-        return self.known_outcome if self.result is None else outcome_digest(self.result.original, self.call.id)
+        """Equal for results that differ only in timings, memory addresses, ids and a client's counters."""
+        if self.result is None:
+            return self.known_outcome
+        text = outcome_digest(self.result.original, self.call.id)
+        return digest(text, self.attachments) if self.attachments else text
+
+    @property
+    def error(self) -> str:
+        """Equal for failures that differ only in noise and in quoting their own arguments. Empty if it didn't fail."""
+        if self.result is None or not self.failed:
+            return self.known_error
+        arguments = self.call.arguments if self.call.digest else None
+        # A bare exit status, as from `test -f`, is an answer to this call alone.
+        text = error_digest(self.result.original, self.call.id, arguments) or self.action
+        return digest(text, self.attachments)
+
+    @property
+    def waits(self) -> bool:
+        """Whether its call waits, or its result says that something is still under way."""
+        result = self.result
+        return self.call.waits or (result is not None and result.kind == "tool_result" and says_to_wait(result.original))
 
 
 class History(Struct, frozen=True):
@@ -122,7 +160,7 @@ class History(Struct, frozen=True):
 
     @property
     def unattended(self) -> tuple[Step, ...]:
-        """The steps that no person has had a say in. Guards count these, so that a new word starts them afresh."""
+        """The steps since a person last spoke or resumed the session. Guards count only these."""
         return self.steps[self.attended :]
 
     @property

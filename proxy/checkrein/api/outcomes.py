@@ -1,19 +1,27 @@
-"""A hash of a tool's result that leaves out what differs on every run."""
+"""What guards compare in a tool's result: hashes that leave out noise, and whether it says to wait.
+
+Taking noise for a result only lets a loop run on, while taking a result for noise can stop a healthy run. So only what
+is known to be noise is left out.
+"""
 
 import re
 
 from checkrein.cache import Cache
-from checkrein.digests import digest
+from checkrein.digests import digest, parsed_arguments
 
-# How long a call took is noise, but how long a job has run is news to the agent that polls it. The first is nearly
-# always a fraction, or follows a word such as "took". So other whole seconds stay: in doubt, a run goes on.
+# How long a call took is noise, but how long a job has run is progress to the agent that polls it, and a
+# benchmark's time is its result. The first is nearly always a fraction, or follows a word such as "took", so other
+# whole seconds stay. What the group `kept` matches is protected from the alternatives below it.
 _VOLATILE = re.compile(
     r"""
     (?:(?<![A-Za-z\d])(?=[\w\[])|(?=[DT])) (?:  # for speed: only where a word begins, in camelCase too
-      (?P<news>(?i:
+      (?P<kept>(?i:
           \b(?:(?:running|waiting|pending|queued)\ for|eta|remaining|uptime)\W{1,4}\d[\dhm:.]*
         | \b(?:running|pending|queued|in.progress)\b.{0,80}?elapsed[\w\ ]{0,8}?\W{1,5}\d[\dhm:.]*
         | (?<![\w.:])\d[\d:.]{0,12}\ ?s?\ (?:remaining|left)\b
+        | \b(?:median|mean|average|avg|p\d\d|best|fastest|latency|throughput|bench(?:mark)?)\b[^\n\\]{0,120}
+        | (?<![\w.])\d[\d.]{0,12}\ ?[nuµm]?s(?:/(?:op|iter)|\ per\ |\ ±)
+        | \b0x[0-9a-f]{6,16}\ in\                                                # where a debugger stands
       ))
     | \b0x[0-9a-fA-F]{6,16}\b                                                    # a memory address
     | \b\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?  # a timestamp
@@ -28,27 +36,139 @@ _VOLATILE = re.compile(
     | \b(?:call|toolu|fc|req)_(?=[\w-]{0,40}?[\dA-Z])[\w-]+                      # the id of a call
     | (?i:\b(?:request|trace|correlation)[_\ -]?id)\W{1,6}[\w-]+
     | ^(?:Call\ id|Chunk\ ID):\ \S+
+    | (?i:\b(?:pgid|background\ pids|process\ (?:group\ )?id)\W{1,4}\d[\d,\ ]*)  # the process that ran it
+    | (?i:(?:^|(?<=[\[(]))pid[:=\ ]\ ?\d+(?=$|[\])]))
+    | (?i:(?<![\w.,])\d[\d,.]{0,12}k?\ (?:tokens|turns|tool\ calls)\ (?:left|remaining|used))  # a client's counter
+    | (?i:\b(?:tokens?[_\ ](?:left|remaining|used|usage)|original[_\ ]token[_\ ]count)
+      \W{1,4}\d[\d,./]*(?:;\ \d+\ remaining)?)
     )
     | "chunk_id":"\w{1,16}"(?=,"wall_time)                                       # Codex's; a search hit's is news
     """,
     re.VERBOSE | re.MULTILINE,
 )
 _EDGE = 32 << 10
-_outcomes: Cache[int, str] = Cache(4 << 20)
+_ASIDE_END = re.compile(r"</((?:\w+[-_])?reminder|system[-_]\w+|environment_details)>\Z")
+
+_UNDER_WAY = r"""(?:running|pending|queued|in.progress|processing|waiting|starting|initiali[sz]ing|provisioning
+    |building|deploying|(?:container)?creating|loading|working|scheduled|submitted|busy)"""
+_SAYS_WAIT = re.compile(
+    rf"""
+      \b(?:status|state|phase)\W{{1,8}}{_UNDER_WAY}\b
+    | \b(?:still|currently)\ (?:being\b|{_UNDER_WAY}\b)
+    | \b(?:done|ready|finished|completed?)\W{{1,5}}false\b
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# In a short result the word alone is enough, unless it has an object, as in "Running tests".
+_BRIEFLY_SAYS_WAIT = re.compile(
+    rf"""
+      (?<!not\ )(?<!already\ )(?<![\w/.-]){_UNDER_WAY}
+      (?=[\ ]*(?:$|[,;()"'<|\]…!\t\\]|\.(?!\w))|\ \ |\ (?:for|since|in|on|with|at)\b)
+    | \bin.progress\b | \bnot\ (?:yet|ready|finished|done|completed?)\b | \bplease\ wait\b | \bcheck\ back\b
+    | \bno\ new\ (?:output|messages|events)\b
+    """,
+    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+)
+_BRIEF = 600
+_TESTS_FAILED = re.compile(r"\b[1-9]\d* (?:failed|failing)\b")
+
+# An exit status or a count is matched with its word, so that it is never taken for an argument.
+_WORD = re.compile(
+    r"""
+      (?P<status>(?i:(?:return)?code|status)\W{1,4}\d+)
+    | \d+\ (?:fail|pass|error|warning|problem|test|issue)\w* | (?:failures|failed|errors)[:=]\ ?\d+
+    | \\[nrt] | (?P<word>[^\W_]+)
+    """,
+    re.VERBOSE,
+)
+_FRAMING = frozenset(
+    """error exit exited return returncode code status with process command script completed finished failed output
+    stdout stderr observation directory root signal none empty null wall group chunk metadata exception info query
+    result success false""".split()  # noqa: SIM905
+)
+_LONGEST_ECHOED = 400
+_LONGEST_ERROR = 8_000
+
+_digests: Cache[int, str] = Cache(4 << 20)
 
 
 def outcome_digest(result: str, call_id: str) -> str:
-    known = _outcomes.get(hash((result, call_id)))
+    """Equal for results that differ only in noise: timings, addresses, ids, and what a client adds to each."""
+    key = hash((result, call_id))
+    known = _digests.get(key)
     if known is None:
-        # A very short id, such as "1", would match figures that matter.
-        text = result.replace(call_id, "") if len(call_id) >= 5 else result
-        known = digest(_without_noise(text).strip())
-        _outcomes.put(hash((result, call_id)), known, 80)
+        known = digest(_essence(result, call_id))
+        _digests.put(key, known, 80)
     return known
+
+
+def error_digest(result: str, call_id: str, arguments: str | None) -> str:
+    """Equal for errors that differ only in noise and in quoting their own call. Empty if it gives only a status.
+
+    "a.txt: no such file" from `cat a.txt` is the same error as "b.txt: no such file" from `cat b.txt`, while "13 failed"
+    is not "14 failed". Where the client dropped the call, so that `arguments` is None, any figure may be a quote.
+    """
+    key = hash((result, call_id, arguments))
+    known = _digests.get(key)
+    if known is None:
+        text = _essence(result, call_id)
+        known = digest(text) if len(text) > _LONGEST_ERROR else _unquoted_digest(text, arguments)
+        _digests.put(key, known, 80)
+    return known
+
+
+def says_to_wait(result: str) -> bool:
+    """Whether a result reports that something is still under way."""
+    text = without_asides(result)
+    edges = text if len(text) <= 2 * _BRIEF else f"{text[:_BRIEF]}\n{text[-_BRIEF:]}"
+    if _TESTS_FAILED.search(edges):
+        return False
+    return bool(_SAYS_WAIT.search(edges) or (len(text) <= _BRIEF and _BRIEFLY_SAYS_WAIT.search(text)))
+
+
+def without_asides(result: str) -> str:
+    """A result without the blocks that a client appends for the model, such as `<system-reminder>`."""
+    end = len(result)
+    while True:
+        tail = result[max(end - 200, 0) : end].rstrip()
+        closing = _ASIDE_END.search(tail) if tail.endswith(">") else None
+        if not closing or (start := result.rfind(f"<{closing[1]}>", 0, end)) < 0:
+            return result[:end]
+        end = start
+
+
+def _essence(result: str, call_id: str) -> str:
+    text = without_asides(result)
+    # A very short id, such as "1", would match figures that matter.
+    return _without_noise(text.replace(call_id, "") if len(call_id) >= 5 else text).strip()
 
 
 def _without_noise(text: str) -> str:
     """This runs on the event loop, so of a huge text it searches only the two ends, where timings usually are."""
     if len(text) <= 2 * _EDGE:
-        return _VOLATILE.sub(r"\g<news>", text)
+        return _VOLATILE.sub(r"\g<kept>", text)
     return _without_noise(text[:_EDGE]) + text[_EDGE:-_EDGE] + _without_noise(text[-_EDGE:])
+
+
+def _unquoted_digest(text: str, arguments: str | None) -> str:
+    quoted = _argument_words(arguments or "")
+    kept, says_something = [], False
+    for match in _WORD.finditer(text):
+        word = match["word"]
+        if word in quoted or match[0].startswith("\\"):
+            continue
+        kept.append(re.sub(r"\d+", "", word) if word and arguments is None else match[0])
+        says_something |= not match["status"] and match[0].lower() not in _FRAMING
+    return digest(*kept) if says_something else ""
+
+
+def _argument_words(arguments: str) -> set[str]:
+    # A whole program has so many words that errors which really differ would look alike without them.
+    if len(arguments) > _LONGEST_ECHOED:
+        return set()
+    try:
+        parsed = parsed_arguments(arguments)
+    except ValueError:
+        parsed = arguments
+    values = parsed.values() if isinstance(parsed, dict) else [parsed]
+    return set(re.findall(r"[^\W_]+", " ".join(map(str, values))))

@@ -1,5 +1,6 @@
 """Builds a request's messages and steps."""
 
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein.api.history import Kind, Message, Step, Tool, ToolCall
+from checkrein.api.outcomes import says_to_wait
 from checkrein.conversation.clients.table import ClientTable
+from checkrein.conversation.failures import found_nothing
+from checkrein.conversation.repeats import Repeats
 from checkrein.conversation.segments import Segment
 from checkrein.conversation.tool_calls import find_action, tool_call
 from checkrein.digests import digest
@@ -22,6 +26,7 @@ _PER_CALL = 8
 _MODULUS = 2**89 - 1
 _FACTOR = 0x1F3D5B79A4C6E8021357
 _UNKNOWN_ACTION = ToolCall("", "", "")
+_MARKUP = re.compile(r"```|</\w|\{\s*\"")
 
 Address = tuple[str, int]
 """Finds a message however the history around it changes: its digest, and how many with that digest come before it."""
@@ -47,9 +52,12 @@ class RemoteHistory(Struct, frozen=True):
     """Those of the last reply, which the next request answers."""
     has_system: bool = False
     """Whether a system message is among its items. A top-level prompt is not kept by the provider."""
+    repeats: Repeats = Repeats()
 
 
 class ToolSet(Struct, frozen=True):
+    """The tools that a request offers. It is not `complete` if the provider adds some that can't be read here."""
+
     tools: tuple[Tool, ...]
     names: frozenset[str]
     complete: bool
@@ -57,7 +65,10 @@ class ToolSet(Struct, frozen=True):
 
 
 class Conversation:
-    """`segments` and `items` run parallel to `messages`: what each was read from, and the wire message it is in."""
+    """A request's messages and steps, built up one segment at a time.
+
+    `segments` and `items` run parallel to `messages`: what each was read from, and the wire message it is in.
+    """
 
     def __init__(self, table: ClientTable, toolset: ToolSet, earlier: RemoteHistory | None, seed: str = "") -> None:
         self.table = table
@@ -74,6 +85,8 @@ class Conversation:
         self._open: dict[str, deque[int]] = {}
         self._spoke = earlier is not None and 0 < earlier.attended == len(earlier.steps)
         self._before: Segment | None = None
+        self.repeats = earlier.repeats if earlier else Repeats()
+        self._reply_text = ""
         self.chain = [int(digest(seed), 16) if seed else 1]
         """A hash of each beginning of the history, by its number of messages."""
         self.system_field = b""
@@ -128,38 +141,51 @@ class Conversation:
         kind: Kind
         if voice == "result" and segment.source.role == "user" and "task" not in kinds and "assistant" not in kinds:
             voice = "person"  # Nothing has run yet, so this is a task that happens to begin like a result.
+        recurs = voice in ("person", "machine") and self._recurs(segment)
+        repeated = recurs and voice == "person"
+        if repeated:
+            voice = "machine"
         if voice == "assistant":
             kind = "assistant"
             if self._before is None or self._before.voice != "assistant":
                 self.turn += 1
                 self._open = {}
+                self._reply_text = ""
+            self._reply_text += segment.text
             self._open_steps(segment.calls)
         elif voice == "result":
             kind = "tool_result"
             places = self._answered(segment)
             call = self.steps[places[0]].call
             failed = segment.looks_failed and not call.reads_file if segment.flagged is None else segment.flagged
+            failed = failed and not (call.searches and found_nothing(segment.text))
         elif voice == "person":
             kind = "user" if "task" in kinds else "task"
             self._spoke, self.attended = True, len(self.steps)
         else:
             kind = voice
+            places = self._rejected_reply(segment) if recurs else ()
         text = segment.text
         message = Message(
-            len(self.messages),
-            kind,
-            text,
-            text,
-            segment.digest,
-            self.turn,
-            kind not in kinds,
-            segment.calls,
-            call,
-            failed,
+            index=len(self.messages),
+            kind=kind,
+            text=text,
+            original=text,
+            digest=segment.digest,
+            turn=self.turn,
+            first=kind not in kinds,
+            calls=segment.calls,
+            call=call,
+            failed=failed,
+            repeated=repeated,
         )
+        files = segment.source.opaque_digest
         for place in places:
-            step = self.steps[place]
-            self.steps[place] = Step(step.call, message, failed, step.turn, step.person_spoke)
+            self.steps[place] = replace(self.steps[place], result=message, failed=failed, attachments=files)
+        if files and kind == "machine" and not places and self._has_acted:
+            # Where a tool's result can't hold an image, clients send it in a user message of their own.
+            last = self.steps[-1]
+            self.steps[-1] = replace(last, attachments=digest(last.attachments, files))
         kinds.add(kind)
         self.messages.append(message)
         self.segments.append(segment)
@@ -172,6 +198,31 @@ class Conversation:
             self._before = segment
         elif text:
             self.has_system_text = True
+
+    @property
+    def _has_acted(self) -> bool:
+        """Whether the model's latest turn has a step."""
+        return bool(self.steps) and self.steps[-1].turn == self.turn
+
+    def _recurs(self, segment: Segment) -> bool:
+        """Counts a message in the user's role, and says whether it has come too often to be a person's."""
+        if self._before is not None and self._before.voice == "assistant" and not self._has_acted:
+            self.repeats = self.repeats.with_reply(reply_digest(self._reply_text), self.turn)
+        self.repeats = self.repeats.with_message(segment.digest, segment.text, self.turn, self.steps)
+        return self.turn > 0 and self.repeats.last_is_machines
+
+    def _rejected_reply(self, answer: Segment) -> Sequence[int]:
+        """Opens a step for the final reply that this recurring message answers, if there is one."""
+        replies = self.repeats.replies
+        if self._has_acted or not replies or replies[-1].turn != self.turn:
+            return ()
+        # A reply with markup may be an action in a form that no table has, and the message its result.
+        text = self._reply_text
+        waits = bool(_MARKUP.search(text)) and (says_to_wait(answer.text) or text_action(text, self.table).waits)
+        call = ToolCall("", "", "", replies[-1].digest, waits=waits)
+        self.steps.append(Step(call, None, False, self.turn, self._spoke))
+        self._spoke = False
+        return (len(self.steps) - 1,)
 
     def _open_steps(self, calls: Sequence[ToolCall]) -> None:
         for call in calls:
@@ -218,6 +269,10 @@ class Conversation:
 
     def first_text(self, kind: Kind) -> str:
         return next((message.original for message in self.messages[:8] if message.kind == kind), "")
+
+
+def reply_digest(text: str) -> str:
+    return digest("reply", text.strip())
 
 
 def text_action(text: str, table: ClientTable) -> ToolCall:

@@ -2,7 +2,9 @@
 
 import re
 
+from checkrein.api.outcomes import without_asides
 from checkrein.conversation.clients.table import ClientTable
+from checkrein.digests import parsed_arguments
 
 _EDGE = 600
 _LAST_LINES = 20
@@ -34,12 +36,21 @@ _LAST_LINE = re.compile(
     """,
     re.VERBOSE,
 )
+_STATUS = re.compile(r"(?i)(?:exit(?:ed with)?[ _]?(?:code|status)|returncode)\W{1,4}(\d+)")
+_NO_MATCH = re.compile(r"(?i)\bno (?:\w+ )?(?:match|results?\b|hits\b|\w+ found)|\b(?:0|zero) (?:matches|results)")
+_BROKEN_SEARCH = re.compile(
+    r"(?i)no such file|does not exist|permission denied|command not found|usage:|timed out|traceback \("
+    r"|(?:invalid|unrecognized|unknown) (?:option|predicate|regex)|(?:syntax|parse) error|\d+ failed"
+)
 
 
 def flagged_failure(text: str, table: ClientTable) -> bool | None:
     """What the client's own wording, an exit status or a shell's refusal says, if one is there."""
     if any(pattern.match(text) for pattern in table.failures):
         return True
+    # A batch, as Cline's `[{"query": …, "success": false}]`. Like parallel calls, it has failed if all of it has.
+    if (batch := _reports(text)) and all("query" in report for report in batch):
+        return not any(report["success"] for report in batch)
     edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
     for pattern in table.exit_statuses:
         if status := pattern.search(edges):
@@ -52,6 +63,8 @@ def looks_failed(text: str) -> bool:
     """Whether an unflagged result opens with an error, or ends in a stack trace or in failed tests."""
     if _OPENING.match(text) and not _LOG_LINE.search(text, 0, _EDGE):
         return True
+    if (reports := _reports(text)) and not any(report["success"] for report in reports):
+        return True
     # By lines, since an exception's message can be longer than any tail.
     is_python = "Traceback" in text or '  File "' in text
     ending = text.rstrip().rsplit("\n", _LAST_LINES)[-_LAST_LINES:]
@@ -61,6 +74,29 @@ def looks_failed(text: str) -> bool:
     if not lines:
         return False
     return bool(_LAST_LINE.match(lines[-1][:500])) or (is_python and _ends_in_python_trace(lines))
+
+
+def found_nothing(text: str) -> bool:
+    """Whether a search that is flagged as failed only found no match, for which `grep` and its kin exit with 1."""
+    text = without_asides(text)
+    edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
+    if _BROKEN_SEARCH.search(edges):
+        return False
+    if status := _STATUS.search(edges):
+        return status[1] == "1"
+    return not text.strip() or bool(_NO_MATCH.search(edges))
+
+
+def _reports(text: str) -> list[dict[str, object]]:
+    """The objects of a result that is JSON, if each of them says whether it was a `success`."""
+    if not text.startswith(("[", "{")) or '"success"' not in text:
+        return []
+    try:
+        parsed = parsed_arguments(text)
+    except (ValueError, RecursionError):
+        return []
+    items = parsed if isinstance(parsed, list) else [parsed]
+    return items if all(isinstance(item, dict) and isinstance(item.get("success"), bool) for item in items) else []
 
 
 def _ends_in_python_trace(lines: list[str]) -> bool:

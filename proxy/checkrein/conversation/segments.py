@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from checkrein.api.history import ToolCall
+from checkrein.api.outcomes import without_asides
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.failures import flagged_failure, looks_failed
 from checkrein.conversation.tool_calls import split_echo, tool_call
@@ -17,6 +18,8 @@ Voice = Literal["system", "person", "assistant", "result", "machine"]
 
 
 class Segment(Struct):
+    """What one speaker said in a wire message. It is cached, so it holds nothing that depends on other messages."""
+
     part: int
     source: MessagePart
     voice: Voice
@@ -53,9 +56,10 @@ def segments(parts: list[MessagePart], table: ClientTable) -> tuple[Segment, ...
 
 
 def _result(number: int, part: MessagePart, text: str, answers: str, table: ClientTable) -> Segment:
-    flagged = part.error or flagged_failure(text, table)
+    own = without_asides(text)
+    flagged = part.error or flagged_failure(own, table)
     mark = digest("result", answers, text.strip(), part.opaque_digest)
-    return Segment(number, part, "result", text, mark, (), answers, flagged, flagged is None and looks_failed(text))
+    return Segment(number, part, "result", text, mark, (), answers, flagged, flagged is None and looks_failed(own))
 
 
 def _user(number: int, part: MessagePart, text: str, table: ClientTable) -> Segment:

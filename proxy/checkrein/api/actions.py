@@ -1,0 +1,52 @@
+"""A hash of what a call does, without the words in which the model explains it."""
+
+import json
+import re
+
+from checkrein.cache import Cache
+from checkrein.digests import call_digest, parsed_arguments
+
+_EXPLANATIONS = frozenset({"explanation", "justification", "rationale", "reasoning", "thought", "intent", "purpose"})
+_LABELS = frozenset({"description", "title", "summary", "label", "reason", "comment", "note"})
+_PROGRAMS = ("command", "cmd", "code", "script")
+_WHOLE_ACTIONS = (*_PROGRAMS, "commands", "query", "q", "sql", "pattern", "url", "prompt")
+_STORING_VERBS = ("add", "create", "new", "insert", "append", "update", "set", "put", "post", "save", "write")
+_OPENING_COMMENTS = re.compile(r"\A(?:[ \t]*# [^\n]*\n+)+(?=[ \t]*[^#\s])")
+
+_actions: Cache[str, str] = Cache(2 << 20)
+
+
+def action_digest(name: str, arguments: str, digest: str, *, is_classified: bool) -> str:
+    """The call's own `digest`, or if it has labels, the digest that it would have without them.
+
+    `description` is a label in `{"command": "make", "description": "Build again"}`, but it is the work itself in
+    `{"project": 7, "description": "Fix the login"}`. So such an argument is left out only where another states the whole
+    action, or where the call `is_classified` as running, reading, searching or waiting.
+    """
+    if not arguments:
+        return digest
+    known = _actions.get(digest)
+    if known is None:
+        bare = _without_labels(arguments, is_classified)
+        known = digest if bare is None else call_digest(name, bare)
+        _actions.put(digest, known, 160)
+    return known
+
+
+def _without_labels(arguments: str, is_classified: bool) -> str | None:
+    try:
+        parsed = parsed_arguments(arguments)
+    except (ValueError, RecursionError):
+        command, comments = _OPENING_COMMENTS.subn("", arguments)
+        return command if comments and is_classified else None
+    if not isinstance(parsed, dict):
+        return None
+    is_stated = any(parsed.get(name) and parsed[name] not in _STORING_VERBS for name in _WHOLE_ACTIONS)
+    is_storing = parsed.get("command") in _STORING_VERBS
+    labels = _EXPLANATIONS | _LABELS if is_stated or (is_classified and not is_storing) else _EXPLANATIONS
+    bare = {
+        name: _OPENING_COMMENTS.sub("", value) if name in _PROGRAMS and isinstance(value, str) else value
+        for name, value in parsed.items()
+        if name.lower() not in labels
+    }
+    return json.dumps(bare) if bare and bare != parsed else None

@@ -1,0 +1,62 @@
+"""Tells a machine's recurring message from a person's, for clients that no table describes.
+
+An agent that won't accept the model's final reply sends a fixed text in the user's role: "This run is not complete."
+Taken for a person, that text would lift every stop. So a message is a machine's from the third time that it comes.
+
+People repeat themselves too, but briefly: "continue", "yes". A short message therefore starts its count again whenever
+the model has done or said something new since it last came.
+
+The verdict on a message depends only on what came before it, so it is the same in every later request.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from checkrein.api.history import Step
+
+_TIMES = 3
+_SHORT = 40
+_REMEMBERED = 16
+_STEPS_COMPARED = 128
+
+
+class Seen(Struct, frozen=True, array_like=True):
+    """A user message or a final reply: its hash, the turn in which it last came, and how often it has counted."""
+
+    digest: str
+    turn: int
+    times: int = 1
+
+
+class Repeats(Struct, frozen=True, array_like=True):
+    """The latest distinct user messages and the latest final replies, oldest first."""
+
+    messages: tuple[Seen, ...] = ()
+    replies: tuple[Seen, ...] = ()
+
+    @property
+    def last_is_machines(self) -> bool:
+        return self.messages[-1].times >= _TIMES
+
+    def with_reply(self, digest: str, turn: int) -> "Repeats":
+        return Repeats(self.messages, (*self.replies[-_REMEMBERED:], Seen(digest, turn)))
+
+    def with_message(self, digest: str, text: str, turn: int, steps: Sequence[Step]) -> "Repeats":
+        before = next((seen for seen in self.messages if seen.digest == digest), None)
+        if before is None or (len(text.strip()) <= _SHORT and self._has_progress(before.turn, steps)):
+            times = 1
+        else:
+            times = before.times + 1
+        others = [seen for seen in self.messages[-_REMEMBERED:] if seen is not before]
+        return Repeats((*others, Seen(digest, turn, times)), self.replies)
+
+    def _has_progress(self, since: int, steps: Sequence[Step]) -> bool:
+        said = {reply.digest for reply in self.replies if reply.turn <= since}
+        if any(reply.digest not in said for reply in self.replies):
+            return True
+        acts = [step for step in steps[-_STEPS_COMPARED:] if step.call.digest not in said]
+        later = [step for step in acts if step.turn > since]
+        actions = {step.action for step in later}
+        done = {(step.action, step.outcome) for step in acts if step.turn <= since and step.action in actions}
+        return any((step.action, step.outcome) not in done for step in later)
