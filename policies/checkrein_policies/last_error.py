@@ -10,13 +10,14 @@ _LONGEST = 600
 _EDGE = 20_000
 _MOST_LINES = 4
 _LINE_START = 500
-_FIELDS = ("error", "exception_info", "stderr", "message", "detail", "output", "output_tail", "stdout", "content")
+_FIELDS = ("error", "exception_info", "stderr", "message", "detail", "output", "output_tail", "stdout", "content", "result")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _TAGS = re.compile(
     r"<returncode>-?\d+</returncode>|</?(?:output(?:_head|_tail)?|exception|tool_use_error|error|stderr|stdout)>"
     r"|\A(?i:observation):\s*(?:```)?"
 )
+_REMINDER = re.compile(r"(?s)<system-reminder>.*?(?:</system-reminder>|\Z)")
 _ADVICE = re.compile(
     r"""
       Now\ let's\ retry.*
@@ -41,7 +42,7 @@ _FRAMING = re.compile(
 _EXCEPTION = re.compile(
     r"(?:E +|Caused by: |Exception in thread \S+ |Uncaught )?[\w.$]*(?:[a-z]Error|[A-Z]{2}Error|Exception)\b(?::|$)"
 )
-_COMPLAINT = re.compile(
+_TROUBLE = re.compile(
     r"(?i)\b(?:error|fatal|fail(?:ed|ure)?|panic(?:ked)?|denied|not found|no such|cannot|invalid|timed out)\b"
 )
 _FRAME = re.compile(r"\s+at \S|\s*File \"")
@@ -52,16 +53,17 @@ def last_error(result: Message) -> str:
     # The rewritten text, so that what a policy hid doesn't come back to the model inside a stop's message.
     text = "" if result.replaced else _unwrapped(result.text)
     text = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]} … {text[-_EDGE:]}"
+    text = _REMINDER.sub("", text)
     lines = [_ADVICE.sub("", line).rstrip() for line in _TAGS.sub("\n", _COLOUR.sub("", text)).split("\n")]
     lines = [line for line in lines if not _FRAMING.fullmatch(line.strip())]
-    found = "\n".join(_telling(lines)).strip()
+    found = "\n".join(_error_lines(lines)).strip()
     return found if len(found) <= _LONGEST else f"{found[: _LONGEST // 3]} … {found[-2 * _LONGEST // 3 :]}"
 
 
-def _telling(lines: list[str]) -> list[str]:
+def _error_lines(lines: list[str]) -> list[str]:
     start = _last(_EXCEPTION.match, lines)
     if start is None and len(lines) > _MOST_LINES:
-        start = _last(_COMPLAINT.search, lines)
+        start = _last(_TROUBLE.search, lines)
     if start is None:  # A framework says first what went wrong, and a program last.
         return lines if len(lines) <= _MOST_LINES else [lines[0], "…", *lines[-2:]]
     following = lines[start + 1 : start + _MOST_LINES]
@@ -76,9 +78,11 @@ def _last(fits: Callable[[str], object], lines: list[str]) -> int | None:
 
 def _unwrapped(text: str) -> str:
     try:
-        value = json.loads(text) if text.lstrip().startswith("{") else None
+        value = json.loads(text) if text.lstrip().startswith(("{", "[")) else None
     except (ValueError, RecursionError):
         return text
+    if isinstance(value, list) and value:  # A batch of results.
+        value = value[-1]
     if not isinstance(value, dict):
         return text
     while isinstance(value, dict) and (

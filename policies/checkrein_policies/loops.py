@@ -5,6 +5,9 @@ progress can be a loop, so nothing that alternates with new work ever is one. Wi
 
     a b a b a b a b a b    `b` came five times with nothing new in between: a stop
     a t b t c t d t e t    `t` came five times, but each time after new work: the run goes on
+
+An agent can also wander among old steps in no fixed order, so that none of them soon comes five times. That
+is a loop once the stretch is long, keeps returning to one step, and is more than a second look at what went well.
 """
 
 from collections import Counter
@@ -48,15 +51,18 @@ class Loops(Policy):
     nudge_after: int = Field(default=3, ge=2)
     """Rounds with no progress after which the model gets a note. There is none if this is not below `stop_after`."""
     stop_after: int = Field(default=5, ge=2)
-    """Rounds with no progress after which the run is stopped. An agent that waits gets 20 times as many steps, up to 120."""
+    """Rounds with no progress after which the run is stopped. Waiting gets 20 times as many steps, up to 120."""
     ignore_tools: list[str] = []
     """Globs for tools whose calls are not counted."""
 
     def before_call(self, call: Call) -> Note | Stop | None:
-        turns = _since_progress(self._recent(call.history))
-        if loop := _find_loop(turns, self.stop_after):
+        steps = self._recent(call.history)
+        turns = _since_progress(steps)
+        if len(turns) < 2:
+            return None
+        if loop := _repetition(turns, self.stop_after) or _wandering(turns, steps, self.stop_after):
             return _stop(loop)
-        if loop := _find_loop(turns, self.nudge_after):
+        if loop := _repetition(turns, self.nudge_after) or _wandering(turns, steps, self.nudge_after):
             return _note(call, loop, turns)
         return None
 
@@ -93,7 +99,7 @@ def _since_progress(steps: Sequence[Step]) -> list[list[Step]]:
     return by_turn(step for step in steps if step.turn >= start)
 
 
-def _find_loop(turns: Sequence[Sequence[Step]], rounds: int) -> _Loop | None:
+def _repetition(turns: Sequence[Sequence[Step]], rounds: int) -> _Loop | None:
     """The shortest ending of these turns that has gone round this often."""
     if len(turns) < rounds:
         return None
@@ -113,9 +119,28 @@ def _find_loop(turns: Sequence[Sequence[Step]], rounds: int) -> _Loop | None:
         if most < rounds or 2 * counts.total() < rounds * len(counts):
             continue
         waits = bool(waiting) and _only_look([step for mark, step in distinct.items() if mark not in waiting])
-        if not waits or length >= waiting_limit(rounds):
+        # The first round's other steps came before the latest progress, so they are not among these turns.
+        if not waits or length + len(counts) - 1 >= waiting_limit(rounds):
             return _Loop(rounds=most, steps=list(distinct.values()), length=length, waits=waits)
     return None
+
+
+def _wandering(turns: Sequence[Sequence[Step]], known: Sequence[Step], rounds: int) -> _Loop | None:
+    """These turns as a whole, if they are long and keep returning to a step that has come this often in the run."""
+    if len(turns) < 2 * rounds - 1:
+        return None
+    steps = [step for turn in turns for step in turn]
+    distinct = {_mark(step): step for step in reversed(steps)}
+    counts = Counter(mark for turn in turns for mark in set(map(_mark, turn)))
+    if counts.total() < 2 * len(counts) and not any(step.failed for turn in turns[1:] for step in turn):
+        return None
+    if any(step.waits for step in distinct.values()):
+        return None
+    recurring = {mark for mark, count in counts.items() if 2 * count >= rounds}
+    actions = {action for action, _ in recurring}
+    sightings = {(_mark(step), step.turn) for step in known if step.action in actions}
+    most = max(Counter(mark for mark, _ in sightings if mark in recurring).values(), default=0)
+    return _Loop(rounds=most, steps=list(distinct.values()), length=len(steps), waits=False) if most >= rounds else None
 
 
 def _only_look(steps: Sequence[Step]) -> bool:

@@ -28,6 +28,11 @@ FAILED = {
     "codex": CODEX.format(1, "no such city"),
     "codex-json": json.dumps({"output": TRACE, "metadata": {"exit_code": 1, "duration_seconds": 0.1}}),
     "qwen-code": QWEN.format("no such city", 1),
+    "gemini-cli": "Output: no such city\nExit Code: 1\nProcess Group PGID: 4411",
+    "cline": json.dumps([{"query": "make", "result": "", "error": "no such city", "success": False}]),
+    "success-flag": json.dumps({"success": False, "message": "no such city"}),
+    "strands": "Error: no such city",
+    "before-a-reminder": f"{TRACE}\n\n<system-reminder>\nMind the list.\n</system-reminder>",
     "python": f"starting\n{TRACE}\n",
     "coloured": TRACE.replace("ValueError", "\x1b[31mValueError\x1b[0m"),
     "before-a-prompt": f"{TRACE}\n(Open file: n/a)\n(Current directory: /app)\nbash-$",
@@ -59,6 +64,8 @@ WORKED = {
     "codex": CODEX.format(0, TRACE),
     "codex-json": json.dumps({"output": TRACE, "metadata": {"exit_code": 0}}),
     "qwen-code": QWEN.format("fine", 0),
+    "cline": json.dumps([{"query": "a", "result": TRACE, "success": True}, {"query": "b", "success": False}]),
+    "docstring": f'def go():\n    """Fails so:\n{TRACE}\n    """\n',
     "empty": "",
 }
 
@@ -97,3 +104,20 @@ def test_reading_a_file_that_ends_in_a_trace_is_no_failure():
 @pytest.mark.parametrize("result", ["Error: File not found: a.py", "cat: a.py: No such file or directory\n"])
 def test_a_read_that_is_refused_is_a_failure(result):
     assert failures([user("Go."), *step("read_file", {"path": "a.py"}, result)]) == [True]
+
+
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ("Exit code 1", False),
+        (CODEX.format(1, ""), False),
+        (QWEN.format("(empty)", 1), False),
+        ('{"returncode": 1, "output": ""}', False),
+        ('[{"query": "grep", "result": "", "error": "Command exited with code 1", "success": false}]', False),
+        ("Error: No matches found", False),
+        ("Exit code 2\ngrep: src: No such file or directory", True),
+        ("Exit code 2\ngrep: Unmatched [", True),
+    ],
+)
+def test_a_search_that_finds_nothing_has_not_failed_and_a_broken_one_has(result, failed):
+    assert failures([user("Go."), *step("bash", {"command": "grep -rn needle src"}, result)]) == [failed]

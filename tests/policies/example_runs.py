@@ -103,3 +103,13 @@ FURTHER = {
         Did("sql", {"query": "SELECT count(*) FROM logs"}, str(50_000 - 1_000 * n)),
     ],
 }
+
+REMINDER = "\n\n<system-reminder>\n<total_tokens>{} tokens left</total_tokens>\n</system-reminder>"
+
+STUCK = {
+    "reworded label": lambda n: [sh("make", "Nothing to be done.", description=f"Build it, the {WORDS[n]} way")],
+    "token counter": lambda n: [sh("make", "Nothing to be done." + REMINDER.format(90_000 - 731 * n))],
+    "process id": lambda n: [sh("make", f"Output: Nothing to be done.\nProcess Group PGID: {4_000 + 17 * n}")],
+    "same image": lambda n: [Did("computer", {"action": "scroll"}, "", image=0)],
+    "edit and undo": lambda n: [edit(n % 2), sh("pytest -q", f"1 failed in 0.{n}1s", 1)],
+}

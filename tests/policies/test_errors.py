@@ -66,6 +66,37 @@ def test_a_persons_word_lifts_the_stop_and_counting_starts_again():
     assert noted(results) == [3, 14]
 
 
+def test_an_error_that_keeps_changing_gets_a_late_note_and_no_stop_until_it_settles():
+    def tested(failures):
+        return step("bash", {"command": f"sed -i {failures}d a.py && pytest"}, f"{failures} failed in 0.5s")
+
+    results = play([*map(tested, range(30, 0, -1)), *(tested(1) for _ in range(9))])
+
+    assert noted(results) == [6]
+    assert [bool(result.stop) for result in results] == [False] * 38 + [True]
+
+
+def test_two_errors_in_turn_are_no_progress():
+    results = play(step("lookup", {"try": n}, f"Error: {['busted', 'denied'][n % 2]}") for n in range(11))
+
+    assert [bool(result.stop) for result in results] == [False] * 10 + [True]
+
+
+def test_a_bare_exit_status_from_different_commands_is_no_evidence():
+    results = play(step("bash", {"command": f"./is_prime {n}"}, "Exit code 1") for n in range(20, 50))
+
+    assert not any(result.stop for result in results)
+
+
+def test_a_check_that_fails_while_the_agent_waits_gets_the_limit_for_waiting():
+    def after(count):
+        check = ("bash", {"command": "sleep 5; curl localhost"}, "Exit code 7\nConnection refused")
+        return run(Errors(), [user("Go."), *(message for _ in range(count) for message in step(*check))]).stop
+
+    assert after(119) is None
+    assert after(120).reason == "too_many_errors"
+
+
 def test_parallel_failures_are_one_chance():
     results = play([batch(*["Error: no"] * 12) for _ in range(10)])
 

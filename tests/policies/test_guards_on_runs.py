@@ -36,8 +36,9 @@ def text_of(message):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_default_list_stops_no_solved_run_and_at_least_11_others():
-    played = [(record, *play(record)) for record in records("runs")]
+@pytest.mark.parametrize(("source", "solved_runs", "least_stopped"), [("runs", 98, 12), ("terminal", 112, 0)])
+def test_no_solved_run_is_stopped_few_get_a_note_and_stuck_ones_are_stopped(source, solved_runs, least_stopped):
+    played = [(record, *play(record)) for record in records(source)]
 
     solved = [(stop, noted) for record, stop, noted, *_ in played if record["outcome"] == "solved"]
     stopped = [(stop, noted) for record, stop, noted, *_ in played if record["outcome"] != "solved" and stop]
@@ -45,8 +46,9 @@ def test_the_default_list_stops_no_solved_run_and_at_least_11_others():
     print(f"\nsolved: {len(solved)}, of which {sum(noted for _, noted in solved)} got a note")
     print(f"others stopped: {len(stopped)} of {len(played) - len(solved)}, {Counter(s.reason for s, _ in stopped)}")
     print(f"recorded input after the stops: {spared:,} of {whole:,} tokens")
-    assert [stop for stop, _ in solved] == [None] * 98
-    assert len(stopped) >= 11
+    assert [stop for stop, _ in solved] == [None] * solved_runs
+    assert sum(noted for _, noted in solved) <= 0.07 * solved_runs
+    assert len(stopped) >= least_stopped
     assert all(noted for _, noted in stopped)
 
 

@@ -37,15 +37,25 @@ def test_the_thresholds_can_be_set():
     assert play(spell("a" * 20), nudge_after=7, stop_after=15) == ([7], 15)
 
 
-def test_other_steps_in_between_dont_hide_it():
-    assert play(spell("a.a.a.a.a")) == ([5], 9)
+def test_new_work_between_repeats_is_progress_and_old_work_is_not():
+    assert play(spell("a." * 30)) == ([], None)
+    assert play(spell("aaaa.aaaa.aaaa"))[1] is None
+    assert play(spell("bcde" + "abacadaea" * 2))[1] is not None
 
 
-@pytest.mark.parametrize(("cycle", "note"), [("ab", 5), ("abc", 7), ("abcde", 15), ("abcdef", 18)])
-def test_a_cycle_earns_one_note_and_a_stop_by_its_fifth_round(cycle, note):
+def test_a_second_pass_over_the_same_items_is_no_loop_and_a_third_is():
+    one_pass = "zazbzczdzezfzgzh"
+
+    assert play(spell(one_pass * 2))[1] is None
+    assert play(spell(one_pass * 4))[1] is not None
+
+
+@pytest.mark.parametrize("cycle", ["ab", "abc", "abcde", "abcdef", "abcdefghijkl"])
+def test_a_cycle_earns_one_note_and_a_stop_by_its_fifth_round(cycle):
     notes, stopped = play(spell(cycle * 6))
 
-    assert notes == [note]
+    (note,) = notes
+    assert 2 * len(cycle) < note <= 3 * len(cycle)
     assert 4 * len(cycle) < stopped <= 5 * len(cycle)
 
 
@@ -54,10 +64,10 @@ def test_a_cycle_with_one_action_twice_gets_one_note():
 
 
 def test_wandering_among_a_few_actions_in_no_order_is_a_loop():
-    assert play(spell("abcd" + "badc" + "cabd" + "bcad" + "dbca"))[1] == 20  # Only four steps of 20 were new.
+    assert play(spell("abcd" + "badc" + "cabd" + "bcad" + "dbca"))[1] == 17  # The first step to come a fifth time.
 
 
-@pytest.mark.parametrize("checks", ["ab", "abc"])
+@pytest.mark.parametrize("checks", ["a", "ab", "abc", "abcdefghijkl"])
 def test_the_same_checks_after_each_new_piece_of_work_are_no_stop(checks):
     assert play(spell(f".{checks}" * 12))[1] is None
 

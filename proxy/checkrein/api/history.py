@@ -39,8 +39,9 @@ class ToolCall(Struct, frozen=True):
     digest: str = ""
     """Equal for calls of one tool with the same arguments, whatever their ids, spacing and key order."""
     reads_file: bool = False
+    """Whether a file's content is known to be in its result."""
     waits: bool = False
-    """Whether it waits or polls, in any part of its command."""
+    """Whether it waits or polls, alone or among other commands."""
     finishes: bool = False
     """Whether it gives the agent's final answer."""
     runs_program: bool = False
@@ -145,8 +146,9 @@ class Step(Struct, frozen=True):
     @property
     def waits(self) -> bool:
         """Whether its call waits, or its result says that something is still under way."""
-        result = self.result
-        return self.call.waits or (result is not None and result.kind == "tool_result" and says_to_wait(result.original))
+        if self.call.waits or self.result is None or self.result.kind != "tool_result":
+            return self.call.waits
+        return says_to_wait(self.result.original, failed=self.failed)
 
 
 class History(Struct, frozen=True):

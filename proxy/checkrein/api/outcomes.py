@@ -25,6 +25,9 @@ _VOLATILE = re.compile(
       ))
     | \b0x[0-9a-fA-F]{6,16}\b                                                    # a memory address
     | \b\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?  # a timestamp
+    | \b\d{4}-?(?:\d\d|[A-Z][a-z]{2})-?\d\d_\d\d-?\d\d-?\d\d                     # one in the name of a run
+    | \b(?:\d\d?\ )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:\ +\d\d?)?\ \d\d:\d\d(?![:\d])
+    | \b(?:Cell\ In|In\ |Out)\[\d+\] | \bipython-input-\d+                       # a notebook's counter
     | \b\d{1,2}:\d\d:\d\d(?:[.,]\d+)?\b                                          # a clock
     | \[\d\d:\d\d<[\d:?]{1,8},\ +[\d.?]+\ ?\w{1,10}/\w{1,10}\]                   # a progress bar's times
     | (?<![\w.])\d+(?:\.\d+)?\ ?(?:[nuµm]s|milliseconds?|[kKMG]i?B/s)\b          # a short time, or a speed
@@ -63,12 +66,15 @@ _SAYS_WAIT = re.compile(
 _BRIEFLY_SAYS_WAIT = re.compile(
     rf"""
       (?<!not\ )(?<!already\ )(?<![\w/.-]){_UNDER_WAY}
-      (?=[\ ]*(?:$|[,;()"'<|\]…!\t\\]|\.(?!\w))|\ \ |\ (?:for|since|in|on|with|at)\b)
-    | \bin.progress\b | \bnot\ (?:yet|ready|finished|done|completed?)\b | \bplease\ wait\b | \bcheck\ back\b
+      (?=[\ ]*(?:$|[,;()"'<|\]…!\t\\]|\.(?!\w))|\ \ |\ (?:for|since|in|with)\b)
+    | \bin.progress\b | \bnot\ (?:yet(?!\ (?:implemented|supported))|ready|finished|done|completed?)\b
+    | \bplease\ wait\b | \bcheck\ back\b
     | \bno\ new\ (?:output|messages|events)\b
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
+# A program that fails often says first that it is "starting" or "running", so of a failure only these words count.
+_FAILURE_SAYS_WAIT = re.compile(r"(?i)\b(?:pending|queued|in.progress|not (?:yet )?ready|starting up)\b")
 _BRIEF = 600
 _TESTS_FAILED = re.compile(r"\b[1-9]\d* (?:failed|failing)\b")
 
@@ -117,13 +123,14 @@ def error_digest(result: str, call_id: str, arguments: str | None) -> str:
     return known
 
 
-def says_to_wait(result: str) -> bool:
+def says_to_wait(result: str, *, failed: bool = False) -> bool:
     """Whether a result reports that something is still under way."""
     text = without_asides(result)
     edges = text if len(text) <= 2 * _BRIEF else f"{text[:_BRIEF]}\n{text[-_BRIEF:]}"
     if _TESTS_FAILED.search(edges):
         return False
-    return bool(_SAYS_WAIT.search(edges) or (len(text) <= _BRIEF and _BRIEFLY_SAYS_WAIT.search(text)))
+    briefly = _FAILURE_SAYS_WAIT if failed else _BRIEFLY_SAYS_WAIT
+    return bool(_SAYS_WAIT.search(edges) or (len(text) <= _BRIEF and briefly.search(text)))
 
 
 def without_asides(result: str) -> str:

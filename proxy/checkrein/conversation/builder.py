@@ -13,12 +13,11 @@ from checkrein.api.outcomes import says_to_wait
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.failures import found_nothing
 from checkrein.conversation.repeats import Repeats
-from checkrein.conversation.segments import Segment
-from checkrein.conversation.tool_calls import find_action, tool_call
+from checkrein.conversation.segments import Segment, as_result
+from checkrein.conversation.tool_calls import text_action, xml_action
 from checkrein.digests import digest
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.media import Media
-from checkrein.wire.views import RawToolCall
 
 PER_MESSAGE = 4
 
@@ -134,7 +133,16 @@ class Conversation:
         self.places()
         return self._addresses[index]
 
+    def _answers_xml_call(self, segment: Segment) -> bool:
+        """Whether this user message is the result of a call that the reply before it made in XML tags."""
+        before = self._before
+        if segment.voice != "person" or before is None or before.voice != "assistant" or before.calls:
+            return False
+        return xml_action(before.text, segment.text, self.table) is not None
+
     def add(self, item: int, segment: Segment) -> None:
+        if self._answers_xml_call(segment):
+            segment = as_result(segment, self.table)
         voice, call, failed = segment.voice, None, False
         places: Sequence[int] = ()
         kinds = self._kinds
@@ -273,9 +281,3 @@ class Conversation:
 
 def reply_digest(text: str) -> str:
     return digest("reply", text.strip())
-
-
-def text_action(text: str, table: ClientTable) -> ToolCall:
-    found = find_action(text, table)
-    call = tool_call(found[1] if found else RawToolCall("", "", text.strip()), table)
-    return replace(call, finishes=any(final.search(call.arguments) for final in table.final_commands))

@@ -114,4 +114,5 @@ def _ends_in_python_trace(lines: list[str]) -> bool:
 
 def _runs_on(lines: list[str]) -> bool:
     """A message goes on in indented lines; anything else is the program, still running after it printed the trace."""
-    return all(line.startswith((" ", "\t")) for line in lines)
+    # Triple quotes close a docstring that only quotes a trace.
+    return all(line.startswith((" ", "\t")) and '"""' not in line and "'''" not in line for line in lines)

@@ -4,6 +4,7 @@ import bisect
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from checkrein.api.history import ToolCall
 from checkrein.api.outcomes import without_asides
@@ -60,6 +61,12 @@ def _result(number: int, part: MessagePart, text: str, answers: str, table: Clie
     flagged = part.error or flagged_failure(own, table)
     mark = digest("result", answers, text.strip(), part.opaque_digest)
     return Segment(number, part, "result", text, mark, (), answers, flagged, flagged is None and looks_failed(own))
+
+
+def as_result(segment: Segment, table: ClientTable) -> Segment:
+    """A user message that only the reply before it shows to be a result. It keeps its digest, and so its pins."""
+    result = _result(segment.part, segment.source, segment.text, "", table)
+    return replace(result, digest=segment.digest, opaque_tokens=segment.opaque_tokens, media=segment.media)
 
 
 def _user(number: int, part: MessagePart, text: str, table: ClientTable) -> Segment:

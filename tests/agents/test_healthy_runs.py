@@ -1,0 +1,60 @@
+"""Ordinary work in real coding agents, with a scripted model and real commands, which the guards must let finish."""
+
+import pytest
+
+from tests.agents.coding_agents import ClaudeCode, Codex
+from tests.agents.test_coding_agents import each
+from tests.support.model import Turn
+
+pytestmark = [pytest.mark.agents, pytest.mark.slow]
+
+AGENTS = {"claude-code": ClaudeCode(), "codex": Codex(), "codex-shell": Codex("gpt-5.1")}
+BUGS = 12
+TESTS = """\
+left=$(grep -c BUG app.txt)
+echo "$left failed, $((12 - left)) passed"
+test "$left" = 0
+"""
+
+
+def work(agent, sandbox, proxy):
+    """Runs the agent with leave to change files in its scratch folder."""
+    url = proxy.base_url()
+    program, *words = agent.command(url)
+    if isinstance(agent, Codex):
+        words[1:1] = ["--sandbox", "workspace-write"]
+    else:
+        words += ["--allowedTools", "Bash"]
+    urls = {"OPENAI_BASE_URL": url, "ANTHROPIC_BASE_URL": url.removesuffix("/v1")}
+    return sandbox.run(program, *words, **agent.variables, **urls)
+
+
+@each(AGENTS)
+def test_editing_and_testing_with_failures_falling_runs_to_its_end(agent, model, serve, sandbox):
+    (sandbox.folder / "app.txt").write_text("BUG\n" * BUGS)
+    (sandbox.folder / "tests.sh").write_text(TESTS)
+    fixes = [agent.shell(f"sed -i {line}s/BUG/fixed/ app.txt && sh tests.sh") for line in range(1, BUGS + 1)]
+    model.script = [*fixes, Turn("All done.")]
+    proxy = serve()
+
+    done = work(agent, sandbox, proxy)
+
+    assert (done.returncode, done.stdout.strip()) == (0, "All done."), done.stderr
+    assert (sandbox.folder / "app.txt").read_text() == "fixed\n" * BUGS
+    assert all(f"{left} failed, {BUGS - left} passed" in model.calls[-1].text for left in range(BUGS))
+    assert "6 steps in a row failed" in model.calls[-1].text  # So the proxy did see them fail.
+
+
+@each(AGENTS)
+def test_five_files_each_with_a_passing_lint_run_to_their_end(agent, model, serve, sandbox):
+    (sandbox.folder / "lint.sh").write_text("echo All checks passed.\n")
+    commands = [command for number in range(5) for command in (f"echo {number} > part{number}.txt", "sh lint.sh")]
+    model.script = [*map(agent.shell, commands), Turn("All done.")]
+    proxy = serve()
+
+    done = work(agent, sandbox, proxy)
+
+    assert (done.returncode, done.stdout.strip()) == (0, "All done."), done.stderr
+    assert len(list(sandbox.folder.glob("part*.txt"))) == 5
+    assert model.calls[-1].text.count("All checks passed.") == 5
+    assert "[checkrein]" not in model.calls[-1].text
