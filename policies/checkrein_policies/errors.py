@@ -63,7 +63,8 @@ def _since_new_error(streak: Sequence[Sequence[Step]]) -> Sequence[Sequence[Step
     seen: set[str] = set()
     start = 0
     for place, turn in enumerate(streak):
-        if any(step.outcome not in seen and step.error not in seen for step in turn):
+        # Bare exit statuses all have one outcome, which says nothing of whether they are one error.
+        if any(step.error not in seen and (step.error == step.action or step.outcome not in seen) for step in turn):
             start = place
         seen.update(mark for step in turn for mark in (step.outcome, step.error))
     return streak[start:]

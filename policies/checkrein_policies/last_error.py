@@ -10,7 +10,18 @@ _LONGEST = 600
 _EDGE = 20_000
 _MOST_LINES = 4
 _LINE_START = 500
-_FIELDS = ("error", "exception_info", "stderr", "message", "detail", "output", "output_tail", "stdout", "content", "result")
+_FIELDS = (
+    "error",
+    "exception_info",
+    "stderr",
+    "message",
+    "detail",
+    "output",
+    "output_tail",
+    "stdout",
+    "content",
+    "result",
+)
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _TAGS = re.compile(

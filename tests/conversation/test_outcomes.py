@@ -80,7 +80,14 @@ def test_a_huge_result_is_blind_to_timings_at_its_ends_and_sees_a_change_in_its_
 
 @pytest.mark.parametrize(
     "result",
-    ["running", '{"state": "IN_PROGRESS"}', "Job 7 is queued.", "web-0  0/1  Pending  0", '{"done": false}', "Not ready"],
+    [
+        "running",
+        '{"state": "IN_PROGRESS"}',
+        "Job 7 is queued.",
+        "web-0  0/1  Pending  0",
+        '{"done": false}',
+        "Not ready",
+    ],
 )
 def test_a_result_can_say_that_something_is_under_way(result):
     assert says_to_wait(result)

@@ -38,7 +38,9 @@ COMMON = {
     ],
     "edit, passing tests": lambda n: [edit(n), sh("pytest -q", "48 passed in 0.31s")],
     "edit, silent compiler": lambda n: [edit(n), sh("tsc")],
-    "failures fall": lambda n: [sh(f"sed -i s/{WORDS[n]}/x/ a.py && pytest", f"{14 - n} failed, {n} passed in 1.2s", 1)],
+    "failures fall": lambda n: [
+        sh(f"sed -i s/{WORDS[n]}/x/ a.py && pytest", f"{14 - n} failed, {n} passed in 1.2s", 1)
+    ],
     "searches that find nothing": lambda n: [sh(f"grep -rn {WORDS[n]} src", "", 1)],
     "sleep, then look": lambda n: [sh("cd /repo && sleep 60 && gh run view 7", "* build (ID 7)")],
     "look, then sleep": lambda n: [sh("gh run view 7; sleep 60", "* build (ID 7)")],

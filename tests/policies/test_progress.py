@@ -8,14 +8,14 @@ from PIL import Image
 
 from checkrein.testing import Trial, assistant, run, step, user
 from tests.policies.example_runs import COMMON, FURTHER, ROUNDS, STUCK, WORDS, sh
-from tests.support.agent import Agent
+from tests.support.agent import APIS, Agent
 from tests.support.model import Turn
 
 REMOTE = "previous_response_id"
 NAG = "The work is not complete until you have called the tool that submits it."
 
 
-@pytest.fixture(params=["chat", "responses", "messages", "gemini", REMOTE])
+@pytest.fixture(params=[*APIS, REMOTE])
 def api(request):
     return request.param
 
@@ -115,8 +115,7 @@ def test_one_reply_to_a_recurring_message_is_a_loop_that_only_a_person_lifts(hos
     # Two replies before the message is known for a machine's, and then five rounds.
     assert (said.headers["x-checkrein-stop"], len(model.calls)) == ("loop_detected", 7)
     client.agent.hear(nag)
-    if nag == NAG:
-        assert client.call().headers["x-checkrein-stop"] == "loop_detected"
+    assert client.call().headers["x-checkrein-stop"] == "loop_detected"
     client.agent.hear("Why did you stop?")
     assert client.call().text == "I have finished."
 

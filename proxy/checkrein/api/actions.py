@@ -20,8 +20,8 @@ def action_digest(name: str, arguments: str, digest: str, *, is_classified: bool
     """The call's own `digest`, or if it has labels, the digest that it would have without them.
 
     `description` is a label in `{"command": "make", "description": "Build again"}`, but it is the work itself in
-    `{"project": 7, "description": "Fix the login"}`. So such an argument is left out only where another states the whole
-    action, or where the call `is_classified` as running, reading, searching or waiting.
+    `{"project": 7, "description": "Fix the login"}`. So such an argument is left out only where another states the
+    whole action, or where the call `is_classified` as running, reading, searching or waiting.
     """
     if not arguments:
         return digest

@@ -135,13 +135,15 @@ class Step(Struct, frozen=True):
 
     @property
     def error(self) -> str:
-        """Equal for failures that differ only in noise and in quoting their own arguments. Empty if it didn't fail."""
+        """Equal for failures that differ only in noise and in quoting their own arguments. Empty if it didn't fail.
+
+        A bare exit status, as from `test -f`, is an answer to its own call alone, so for that this is the `action`.
+        """
         if self.result is None or not self.failed:
             return self.known_error
         arguments = self.call.arguments if self.call.digest else None
-        # A bare exit status, as from `test -f`, is an answer to this call alone.
-        text = error_digest(self.result.original, self.call.id, arguments) or self.action
-        return digest(text, self.attachments)
+        text = error_digest(self.result.original, self.call.id, arguments)
+        return digest(text, self.attachments) if text or self.attachments else self.action
 
     @property
     def waits(self) -> bool:

@@ -111,7 +111,7 @@ def outcome_digest(result: str, call_id: str) -> str:
 def error_digest(result: str, call_id: str, arguments: str | None) -> str:
     """Equal for errors that differ only in noise and in quoting their own call. Empty if it gives only a status.
 
-    "a.txt: no such file" from `cat a.txt` is the same error as "b.txt: no such file" from `cat b.txt`, while "13 failed"
+    "a.txt: no such file" from `cat a.txt` is the same error as "b.txt: no such file" from `cat b.txt`, but "13 failed"
     is not "14 failed". Where the client dropped the call, so that `arguments` is None, any figure may be a quote.
     """
     key = hash((result, call_id, arguments))

@@ -44,18 +44,21 @@ class Repeats(Struct, frozen=True, array_like=True):
 
     def with_message(self, digest: str, text: str, turn: int, steps: Sequence[Step]) -> "Repeats":
         before = next((seen for seen in self.messages if seen.digest == digest), None)
-        if before is None or (len(text.strip()) <= _SHORT and self._has_progress(before.turn, steps)):
+        if before is None or (len(text.strip()) <= _SHORT and self._has_progress(before, steps)):
             times = 1
         else:
             times = before.times + 1
         others = [seen for seen in self.messages[-_REMEMBERED:] if seen is not before]
         return Repeats((*others, Seen(digest, turn, times)), self.replies)
 
-    def _has_progress(self, since: int, steps: Sequence[Step]) -> bool:
+    def _has_progress(self, before: Seen, steps: Sequence[Step]) -> bool:
+        since = before.turn
         said = {reply.digest for reply in self.replies if reply.turn <= since}
-        if any(reply.digest not in said for reply in self.replies):
+        # Once the message is a machine's, new words are not enough: they may be the proxy's own stop message.
+        if before.times < _TIMES and any(reply.digest not in said for reply in self.replies):
             return True
-        acts = [step for step in steps[-_STEPS_COMPARED:] if step.call.digest not in said]
+        replies = {reply.digest for reply in self.replies}
+        acts = [step for step in steps[-_STEPS_COMPARED:] if step.call.digest not in replies]
         later = [step for step in acts if step.turn > since]
         actions = {step.action for step in later}
         done = {(step.action, step.outcome) for step in acts if step.turn <= since and step.action in actions}
