@@ -96,7 +96,8 @@ def _reports(text: str) -> list[dict[str, object]]:
     except (ValueError, RecursionError):
         return []
     items = parsed if isinstance(parsed, list) else [parsed]
-    return items if all(isinstance(item, dict) and isinstance(item.get("success"), bool) for item in items) else []
+    reports = [item for item in items if isinstance(item, dict) and isinstance(item.get("success"), bool)]
+    return reports if len(reports) == len(items) else []
 
 
 def _ends_in_python_trace(lines: list[str]) -> bool:
