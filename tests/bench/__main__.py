@@ -15,6 +15,7 @@ import uvloop
 
 from checkrein.cli.serve import raise_file_limit
 from tests.bench.loads import LOADS, Conversation, Load, Timings, call, output
+from tests.bench.reports import reports
 from tests.bench.rig import POLICIES, Measured, Rig, measure, new_client
 from tests.support.data import FOLDER
 from tests.support.proxy import CHECKREIN, Proxy, clean_environment
@@ -161,7 +162,7 @@ async def replay(rig, options):
         print(f"replay {count} runs under {policies}: {took}, {peak / 1e6:.0f} MB")
 
 
-PARTS = {part.__name__: part for part in (cpu, latency, start, memory, streams, size, replay)}
+PARTS = {part.__name__: part for part in (cpu, latency, start, memory, streams, size, reports, replay)}
 
 
 def main():

@@ -127,7 +127,7 @@ def _print_table(report: Report) -> None:
 def _notes(report: Report) -> Iterator[str]:
     total = report["total"]
     for part, meaning in (
-        ("estimated", "the provider reported no usage, so the proxy counted"),
+        ("estimated", "the provider's count of tokens never arrived"),
         ("provisional", "the exact price was not known"),
     ):
         if (calls := total[f"{part}_calls"]) > 0:

@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
 from checkrein.errors import SetupError, StoreError
-from checkrein.store.base import FORMAT, Position, Record, Store, Transaction, decode, encode
+from checkrein.store.base import FORMAT, Position, Record, Store, T, Transaction, decode, encode
 from checkrein.store.events import AnyEvent, Event, StopEvent, UsageEvent
 from checkrein.store.journal import note_model, put_session
 from checkrein.store.records import Charge, Session
@@ -25,6 +25,8 @@ from checkrein.store.totals import add_to_totals
 _SLICE_RECORDS = 200
 _SLICE_BYTES = 4 << 20
 _EVENTS_PER_READ = 1_000
+
+_logger = logging.getLogger(__name__)
 
 
 class Progress(Record):
@@ -44,16 +46,27 @@ Prepare = Callable[[Store, str, bytes | str], Awaitable[tuple[Conversion, int]]]
 """Takes a record's key and its JSON of format 1. Returns what converts it, and how many more bytes it read for that."""
 
 
+def _decode_or_log(kind: type[T], raw: bytes | str, session: str) -> T | None:
+    """What can't be read stays as it is. To fail would leave a store that neither release can open."""
+    try:
+        return decode(kind, raw)
+    except StoreError as error:
+        _logger.error("not_migrated", extra={"fields": {"session": session, "cause": error.message}})
+        return None
+
+
 async def _total_journal(store: Store, key: str, raw: bytes | str) -> tuple[Conversion, int]:
     """Adds a session's journal to the daily totals, and lists the session's models."""
-    session = decode(Session, raw)
+    session = _decode_or_log(Session, raw, key)
+    if session is None:
+        return lambda transaction: None, 0
     totalled: list[tuple[Event, Charge | None]] = []
     lost: dict[str, Charge] = {}
     size = 0
     for after in range(0, session.events, _EVENTS_PER_READ):
         for stored in await store.events(key, after, _EVENTS_PER_READ):
             size += len(stored)
-            event: Event = decode(AnyEvent, stored)  # type: ignore[arg-type]
+            event: Event | None = _decode_or_log(AnyEvent, stored, key)  # type: ignore[arg-type]
             if isinstance(event, StopEvent):
                 totalled.append((event, None))
             elif isinstance(event, UsageEvent):
@@ -82,7 +95,7 @@ async def migrate(store: Store) -> None:
     try:
         progress = await store.transact(lambda transaction: transaction.get(Progress, ""))
         if progress:
-            logging.getLogger(__name__).warning("store_migrating", extra={"fields": {"format": FORMAT}})
+            _logger.warning("store_migrating", extra={"fields": {"format": FORMAT}})
         while progress:
             conversions, following = await _read_slice(store, progress)
             work = functools.partial(_convert, progress, conversions, following)
@@ -97,10 +110,7 @@ async def _read_slice(store: Store, progress: Progress) -> tuple[list[Conversion
     following = Progress(progress.step + 1) if progress.step + 1 < len(STEPS) else None
     total_size = 0
     for rank, key, raw in await store.ranked_json(kind, progress.below, _SLICE_RECORDS):
-        try:
-            conversion, size = await prepare(store, key, raw)
-        except StoreError as error:
-            raise StoreError(f"The {kind.kind} {key!r} can't be migrated: {error.message}") from None
+        conversion, size = await prepare(store, key, raw)
         conversions.append(conversion)
         following = Progress(progress.step, (rank, key))
         total_size += size
