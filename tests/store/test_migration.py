@@ -16,14 +16,17 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 import redis
 
 from checkrein.admin.operations import Operations
 from checkrein.errors import SetupError, StoreError
-from checkrein.store import migration, open_store, sqlite_path
+from checkrein.store import migration, open_store, sqlite, sqlite_path
 from checkrein.store.base import Store
+from checkrein.store.events import AnyEvent
 from tests.store.conftest import SERVERS
+from tests.store.work import journal
 from tests.support.proxy import checkrein
 
 
@@ -52,7 +55,7 @@ class OldStore:
         if sqlite_path(self.url):
             self.connection.execute("UPDATE records SET value = value WHERE name = 'probe:'")
         else:
-            self.connection.eval("return redis.call('GET', 'checkrein:turn')", 0)
+            self.connection.register_script("return redis.call('GET', 'checkrein:turn')")()
 
     async def check_all_is_in(self, store):
         operations, picos, calls, estimated_picos = Operations(store), Counter(), Counter(), 0
@@ -64,8 +67,9 @@ class OldStore:
                 if event["charge"].get("estimated") == 1 and export["id"] != "ci:late":
                     estimated_picos += event["charge"]["picos"]
             now = json.loads(json.dumps(await operations.export(export["id"])))
-            for name in ("usd", "tokens", "state", "created", "updated", "events", "contents"):
+            for name in ("usd", "tokens", "state", "created", "updated", "contents"):
                 assert now[name] == export[name]
+            assert await journal(store, export["id"]) == msgspec.convert(export["events"], list[AnyEvent])
             assert set(now["models"]) == {event["model"] for event in usages}
         report = await operations.report([("since", "2020-01-01"), ("by", "team,model")])
         assert {(row["team"], row["model"]): (row["usd"], row["calls"]) for row in report["rows"]} == {
@@ -104,6 +108,18 @@ async def test_a_replica_of_the_old_release_can_no_longer_write(old, opened):
     await opened(old.url)
     with pytest.raises((sqlite3.OperationalError, redis.ResponseError), match=r"no such column|WRONGTYPE"):
         old.begin_a_commit()
+
+
+async def test_a_command_migrates_only_a_store_that_no_old_replica_uses(old, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.05)
+    old.begin_a_commit()
+    with pytest.raises(SetupError, match="in use"):
+        await open_store(old.url, create=False)
+    old.begin_a_commit()
+    old.connection.close()
+    store = await open_store(old.url, create=False)
+    await old.check_all_is_in(store)
+    await store.close()
 
 
 async def test_it_goes_on_after_a_failure_at_every_slice(old, opened, monkeypatch):
@@ -161,5 +177,5 @@ def test_the_old_releases_exports_replay(tmp_path):
     (tmp_path / "runs.jsonl").write_text("".join(json.dumps(export) + "\n" for export in exports))
     played = checkrein(tmp_path, "replay", "runs.jsonl", "--json", "--policies", "none")
     assert played.returncode == 0, played.stderr
-    calls = {run["id"]: run["calls"] for run in json.loads(played.stdout)["runs"]}
-    assert all(calls[export["id"]] >= export["calls"] > 0 for export in exports)
+    calls = {run["id"]: run["calls_before"] for run in json.loads(played.stdout)["runs"]}
+    assert calls == {export["id"]: export["calls"] for export in exports}

@@ -44,7 +44,7 @@ async def open_store(url: str, *, create: bool = True) -> Store:
     if (path := sqlite_path(url)) is not None:
         if not create and not path.exists():
             raise SetupError(f"There is no store at {path}. Name the proxy's store with --store or --config.")
-        store = SqliteStore(path)
+        store = SqliteStore(path, for_proxy=create)
     else:
         from checkrein.store.redis import RedisStore  # Its client takes a tenth of a second to import.
 

@@ -43,7 +43,7 @@ def decode(kind: type[T], raw: bytes | str) -> T:
     try:
         return _decoder(kind).decode(raw)  # type: ignore[no-any-return]
     except ValueError as error:
-        raise StoreError(f"A stored {kind.__name__} can't be read: {error}.") from None
+        raise StoreError(f"A stored {getattr(kind, '__name__', 'event')} can't be read: {error}.") from None
 
 
 def encode(value: object) -> bytes:

@@ -41,6 +41,12 @@ class Progress(Record):
 PROGRESS = f"{Progress.kind}:"
 NOT_STARTED = encode(Progress())
 
+IN_USE = (
+    "has format 1 and seems to be in use. This command would migrate it, which stops proxies of the old release."
+    " Stop them first, start a proxy of this release, or use the old release's command."
+)
+"""Why an operator's command refuses: a look at the store must not end the runs that use it."""
+
 Conversion = Callable[[Transaction], None]
 Prepare = Callable[[Store, str, bytes | str], Awaitable[tuple[Conversion, int]]]
 """Takes a record's key and its JSON of format 1. Returns what converts it, and how many more bytes it read for that."""

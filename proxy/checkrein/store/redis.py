@@ -34,15 +34,13 @@ from checkrein.errors import SetupError, StoreError
 from checkrein.store import redis_scripts as scripts
 from checkrein.store.base import FORMAT, Job, NotFetched, Position, Record, Row, Store, Writes, decode, encode
 from checkrein.store.counters import CounterRow, Counts
-from checkrein.store.migration import NOT_STARTED, PROGRESS
+from checkrein.store.migration import IN_USE, NOT_STARTED, PROGRESS
 from checkrein.store.redis_connection import TIMEOUT, Connection, address_of, failure
 
 _FOREVER = 10**11
 _SLICE = 1_000
 _RACES_BEFORE_PRIORITY = 2
 _COUNTER_CACHE_SECONDS = 1.0
-
-_decode_listing = msgspec.msgpack.Decoder(list[tuple[float, str, str]], strict=False).decode
 
 
 def _key(*parts: str) -> str:
@@ -163,7 +161,7 @@ class RedisStore(Store):
         try:
             if for_proxy:
                 await store._check_server(address)
-            await store._check_format(address)
+            await store._check_format(address, for_proxy)
             await store._set_clock()
         except (RedisError, OSError) as error:
             await store.close()
@@ -193,7 +191,7 @@ class RedisStore(Store):
         if server.get("aof_enabled") == 0:
             self.warnings.append("If it crashes, this Redis forgets spend. Set appendonly yes and appendfsync always.")
 
-    async def _check_format(self, address: str) -> None:
+    async def _check_format(self, address: str, for_proxy: bool) -> None:
         client = self._reading.client
         # Read first, so that a full server can still be looked at.
         if (version := await client.get(_key("format"))) is None:
@@ -204,8 +202,18 @@ class RedisStore(Store):
                 f"The store at {address} has format {found}, and this release reads {FORMAT}. Upgrade checkrein."
             )
         if int(version) < FORMAT:
+            if not for_proxy and await self._may_have_proxies():
+                raise SetupError(f"The store at {address} {IN_USE}")
             await client.eval(scripts.UPGRADE, 0, PROGRESS, NOT_STARTED)
         await self._send({}, [], Writes())
+
+    async def _may_have_proxies(self) -> bool:
+        """A running proxy sweeps by a script every two seconds, even when it is idle."""
+        try:
+            own, clients = await self._reading.client.client_info(), await self._reading.client.client_list()
+        except ResponseError:
+            return True
+        return any(int(other["db"]) == own["db"] and other["cmd"] == "evalsha" for other in clients)
 
     async def _set_clock(self) -> None:
         asked = time.time()
@@ -283,7 +291,8 @@ class RedisStore(Store):
             while True:
                 # Each slice starts from a position, not an offset, which others' writes would shift.
                 top = repr(below[0]) if below else "+inf"
-                page = _decode_listing(await self._list_script(args=[kind.kind, top, size]))
+                listed, records = msgspec.msgpack.decode(await self._list_script(args=[kind.kind, top, size]))
+                page = list(zip(map(float, listed[1::2]), listed[::2], records, strict=True))
                 new = [entry for entry in page if not below or entry[:2] < below]
                 found += [entry for entry in new if entry[2]]
                 if len(found) >= limit or len(page) < size:

@@ -153,14 +153,18 @@ return #names
 
 # The next two reply with one msgpack string, which is read many times faster than as many replies as there are values.
 LIST = f"""#!lua flags=no-writes
-local page, found = redis.call('ZREVRANGEBYSCORE', '{PREFIX}ranks:' .. ARGV[1], ARGV[2], '-inf',
-  'WITHSCORES', 'LIMIT', 0, ARGV[3]), {{}}
-for at = 1, #page, 2 do
-  found[#found + 1] = {{page[at + 1], page[at], redis.call('GET', '{PREFIX}' .. ARGV[1] .. ':' .. page[at]) or ''}}
+local page = redis.call('ZREVRANGEBYSCORE', '{PREFIX}ranks:' .. ARGV[1], ARGV[2], '-inf',
+  'WITHSCORES', 'LIMIT', 0, ARGV[3])
+local prefix, names, records = '{PREFIX}' .. ARGV[1] .. ':', {{}}, {{}}
+for at = 1, #page / 2 do names[at] = prefix .. page[2 * at - 1] end
+-- `unpack` takes only some thousands of values.
+for first = 1, #names, 2000 do
+  local values = redis.call('MGET', unpack(names, first, math.min(first + 1999, #names)))
+  for at = 1, #values do records[first + at - 1] = values[at] or '' end
 end
-return cmsgpack.pack(found)
+return cmsgpack.pack({{page, records}})
 """
-"""Takes a kind, the highest rank and a count. Returns each record's rank, key and JSON, empty if it has expired."""
+"""Takes a kind, the highest rank and a count. Returns keys and ranks in turn, and each one's JSON, empty if gone."""
 
 COUNTER_ROWS = """#!lua flags=no-writes
 return cmsgpack.pack(redis.call('HGETALL', KEYS[1]))

@@ -12,13 +12,14 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from checkrein.errors import SetupError, StoreError
 from checkrein.store.base import FORMAT, Job, Position, Record, Row, Store, T, Writes, decode, encode
 from checkrein.store.counters import CounterRow, Counts, added
-from checkrein.store.migration import NOT_STARTED, PROGRESS
+from checkrein.store.migration import IN_USE, NOT_STARTED, PROGRESS
 
 APPLICATION_ID = 0x636B726E
 _LOCK_SECONDS = 5.0
@@ -69,13 +70,15 @@ def _retry_while_locked(action: Callable[[], T]) -> T:
 class SqliteStore(Store):
     """The default store. A commit holds the write lock, so all that it reads is current."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, for_proxy: bool = True) -> None:
         super().__init__()
         self._path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
                 os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            if not for_proxy:
+                self._refuse_if_old_and_in_use()
             self._writer = self._connect()
             try:
                 _retry_while_locked(self._set_up)
@@ -97,6 +100,20 @@ class SqliteStore(Store):
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+
+    def _refuse_if_old_and_in_use(self) -> None:
+        def lock_if_old() -> None:
+            with closing(self._connect()) as connection:
+                if 0 < connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+                    # This can be had only while no other connection is open, even an idle one.
+                    connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+
+        try:
+            _retry_while_locked(lock_if_old)
+        except sqlite3.OperationalError as error:
+            if _is_busy(error):
+                raise SetupError(f"{self._path} {IN_USE}") from None
+            raise
 
     def _set_up(self) -> None:
         execute = self._writer.execute
