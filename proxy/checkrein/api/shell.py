@@ -8,6 +8,7 @@ inside that redirection. So the walk hands `_Streams` down the tree, and gives e
 
 import codecs
 import functools
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 100_000
 MAX_COMMANDS = 1_000
-MAX_CPU_SECONDS = 0.1
+_MAX_CPU_SECONDS = 0.1
+_UNTIMED_CHARACTERS = 2_000
 _MAX_DEPTH = 150
 # Recovery from an error at the end of a pipeline takes quadratic time, in one step that can't be interrupted.
 _MAX_PIPES = 1_000
@@ -34,6 +36,7 @@ _COMMANDS = ("command", "declaration_command", "unset_command")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _TERMINAL = re.compile(r"/dev/(?:std(?:out|err)|tty|fd/\d+)|/proc/self/fd/\d+")
+_UNPARSED = re.compile(r"(?<!\\)(?:`|\$\(|\n)")
 _COMPUTED = re.compile(r"[$`*?{]|\[.+\]")
 
 
@@ -84,12 +87,21 @@ def parse_shell(line: str | Sequence[str]) -> ShellLine:
     key = line if isinstance(line, str) else tuple(line)
     found = _parsed.get(key)
     if found is None:
-        walk = _Walk()
+        size = len(key) if isinstance(key, str) else sum(len(word) + 1 for word in key)
+        walk = _Walk(size)
         walk.run(key, _Streams(), 0)
         found = ShellLine(tuple(walk.commands), walk.complete)
         words = sum(len(word) + 60 for command in found.commands for word in command.words)
-        _parsed.put(key, found, words + 2 * (len(key) if isinstance(key, str) else sum(map(len, key))))
+        _parsed.put(key, found, words + 2 * size)
     return found
+
+
+def parsing_deadline(characters: int) -> float:
+    """The `time.thread_time` at which to give up on a text of this size.
+
+    A short text can't take long, and has none: a pause of the garbage collector must not change how it is read.
+    """
+    return time.thread_time() + _MAX_CPU_SECONDS if characters > _UNTIMED_CHARACTERS else math.inf
 
 
 @functools.cache
@@ -113,12 +125,12 @@ class _Streams(Struct, frozen=True):
 class _Walk:
     """Collects the commands of one line, and of the lines that it hands to other shells."""
 
-    def __init__(self) -> None:
+    def __init__(self, characters: int) -> None:
         self.commands: list[ShellCommand] = []
         self.complete = True
         self._source = b""
-        self._characters_left = 2 * MAX_CHARACTERS
-        self._deadline = time.thread_time() + MAX_CPU_SECONDS
+        self._characters_left = min(8 * characters, 2 * MAX_CHARACTERS)  # Each `bash -c` parses a part again.
+        self._deadline = parsing_deadline(characters)
 
     def run(self, command: str | Words, streams: _Streams, depth: int) -> None:
         if self._is_past_limits(depth):
@@ -157,6 +169,8 @@ class _Walk:
                 inner = [streams.input_text]
             elif streams.piped:
                 self.complete = False
+        if program in (*SHELLS, "source", ".") and any(word.startswith("<(") for word in words[1:2]):
+            self.complete = False
         if _COMPUTED.search(program) or (words[0].startswith(("$", "`")) and "/" not in words[0]):
             self.complete = False
         self.commands.append(
@@ -180,6 +194,10 @@ class _Walk:
         if self._is_past_limits(depth):
             return
         kind, depth = node.type, depth + 1
+        if kind in ("word", "regex"):
+            # The grammar misses a substitution in `${name#pattern}`, and a line break before a backslash.
+            self.complete &= not _UNPARSED.search(self._text(node))
+            return
         children = [child for child in node.named_children if child.type != "comment"]
         own = [child for child in children if child.type in _REDIRECTS]
         children = [child for child in children if child.type not in _REDIRECTS]
@@ -213,8 +231,7 @@ class _Walk:
             self.run(("cat", inner.input_file), streams, depth)  # `$(<file)` is Bash's short form of that.
         else:
             for child in children:
-                if child.named_child_count or child.type in _COMMANDS:
-                    self._visit(child, inner, (), depth)
+                self._visit(child, inner, (), depth)
         for redirect in redirects:
             self._visit_redirect(redirect, streams, depth)
 
@@ -267,7 +284,9 @@ class _Walk:
         end = 0
         for node in nodes:
             # The grammar ends a word at an escaped line break, where a shell goes on with it.
-            if words and not self._source[end : node.start_byte].replace(b"\\\n", b""):
+            gap = self._source[end : node.start_byte].replace(b"\\\n", b"") if words else b" "
+            self.complete &= b"\n" not in gap
+            if not gap:
                 words[-1] += self._word(node)
             else:
                 words.append(self._word(node))

@@ -2,9 +2,10 @@
 
 import json
 import re
+import time
 
 from checkrein.api.history import ToolCall
-from checkrein.api.shell import MAX_CHARACTERS, ShellCommand, ShellLine, parse_shell
+from checkrein.api.shell import MAX_CHARACTERS, ShellCommand, ShellLine, parse_shell, parsing_deadline
 from checkrein.digests import parsed_arguments
 
 _MAX_LINES = 50
@@ -43,15 +44,11 @@ def shell_commands(call: ToolCall) -> ShellLine | None:
         return None
     commands: list[ShellCommand] = []
     complete = len(lines) <= _MAX_LINES
-    characters = 0
+    deadline = parsing_deadline(len(call.arguments))
     for line in lines[:_MAX_LINES]:
-        parsed = _UNREADABLE if line is None else parse_shell(line)
+        parsed = _UNREADABLE if line is None or time.thread_time() > deadline else parse_shell(line)
         commands += parsed.commands
         complete &= parsed.complete
-        characters += sum(map(len, line)) if isinstance(line, list) else len(line or "")
-        # A line that the parser gave up on may have used all of its time, so the rest are not tried.
-        if characters > MAX_CHARACTERS or (line is not None and not parsed.commands and not parsed.complete):
-            return ShellLine(tuple(commands), complete=False)
     return ShellLine(tuple(commands), complete)
 
 

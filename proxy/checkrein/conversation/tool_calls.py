@@ -5,11 +5,12 @@ import contextlib
 import functools
 import json
 import re
+import time
 
 from msgspec.structs import replace
 
 from checkrein.api.history import ToolCall
-from checkrein.api.shell import MAX_CHARACTERS
+from checkrein.api.shell import MAX_CHARACTERS, parsing_deadline
 from checkrein.api.shell_calls import shell_commands
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.shell_effects import Effects, code_effects, line_effects
@@ -31,9 +32,13 @@ def tool_call(action: RawToolCall, table: ClientTable) -> ToolCall:
     return (_remembered if len(action.arguments) < _LONGEST_COMMAND else _read_call)(action, table)
 
 
+def _unclassified(action: RawToolCall) -> ToolCall:
+    return ToolCall(action.id, action.name, action.arguments, call_digest(action.name, action.arguments))
+
+
 def _read_call(action: RawToolCall, table: ClientTable) -> ToolCall:
     name = action.name
-    call = ToolCall(action.id, name, action.arguments, call_digest(name, action.arguments))
+    call = _unclassified(action)
     command = _command(action.arguments)
     opening = command[:_LONGEST_COMMAND]
     line = shell_commands(call)
@@ -99,7 +104,8 @@ def xml_action(reply: str, following: str, table: ClientTable) -> ToolCall | Non
 
 def _as_one(actions: list[RawToolCall], table: ClientTable) -> ToolCall:
     """One message holds the results of all the actions in a reply, so they make one step."""
-    calls = [tool_call(action, table) for action in actions]
+    deadline = parsing_deadline(sum(len(action.arguments) for action in actions))
+    calls = [tool_call(action, table) if time.thread_time() < deadline else _unclassified(action) for action in actions]
     first = calls[0]
     is_final = any(final.search(first.arguments) for final in table.final_commands)
     if len(calls) == 1:
