@@ -38,7 +38,7 @@ async def exchanges(upstream, *requests):
         await upstream.close()
 
 
-async def call(url, body=b"{}", timeout=30):
-    upstream = http.HttpUpstream("test", url, None, timeout, ())
+async def call(url, body=b"{}", timeout=30, **options):
+    upstream = http.HttpUpstream("test", url, None, timeout, (), **options)
     ((_, received),) = await exchanges(upstream, UpstreamRequest("chat", "/chat/completions", body))
     return received

@@ -7,7 +7,9 @@ import os
 import shutil
 import socket
 import ssl
+import struct
 import subprocess
+import sys
 import threading
 import time
 
@@ -18,8 +20,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
-from checkrein.errors import ProxyError
-from checkrein.upstream import connections, http
+from checkrein.errors import ProxyError, SetupError
+from checkrein.upstream import connections, http, pool
 from checkrein.upstream.interface import UpstreamRequest
 from tests.support.model import Turn
 from tests.support.proxy import Proxy
@@ -205,13 +207,94 @@ async def test_what_a_provider_says_unasked_is_not_taken_for_the_next_reply():
         assert await exchanges(upstream, outgoing) == [(200, b"{}")]
 
 
+async def after_a_kept_connection(second_request_meets):
+    """Makes two calls to a provider that is a blocking socket, so that the event loop sees its close only late."""
+    requests, connections_made, outgoing = [], [], UpstreamRequest("chat", "/x", b" " * 500 + b"{}")
+
+    def receive(client):
+        received = b""
+        while not received.endswith(b"{}"):
+            if not (part := client.recv(9_999)):
+                raise ConnectionError
+            received += part
+        requests.append(received)
+
+    def serve(listener):
+        with contextlib.suppress(OSError):
+            while True:
+                connections_made.append(client := listener.accept()[0])
+                receive(client)
+                client.sendall(KEPT)
+                replied.set()
+                if second_request_meets != "a closed connection":
+                    receive(client)
+                    if second_request_meets == "a reset":
+                        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                    client.close()
+
+    replied = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=[listener], daemon=True).start()
+        upstream = http.HttpUpstream("test", f"http://127.0.0.1:{listener.getsockname()[1]}", None, 30, ())
+        answer = await upstream.send(outgoing)
+        assert await answer.read() == b"{}"
+        answer.close()
+        if second_request_meets == "a closed connection":
+            replied.wait()
+            connections_made[0].close()
+        try:
+            ((outcome, _),) = await exchanges(upstream, outgoing)
+        except ProxyError as error:
+            outcome = error.code
+        connections_made[-1].close()
+    return outcome, len(requests)
+
+
+each_loop = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+
+
+@each_loop
+def test_a_connection_that_was_closed_while_idle_is_no_error(run, monkeypatch):
+    monkeypatch.setattr(pool, "_unacknowledged", lambda _: 0)
+    assert run(after_a_kept_connection("a closed connection")) == (200, 2)
+
+
+@each_loop
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked what was acknowledged")
+def test_a_request_that_crosses_the_servers_close_is_sent_again(run, monkeypatch):
+    monkeypatch.setattr(pool, "_is_readable", lambda _: False)  # As if the close were still on its way.
+    assert run(after_a_kept_connection("a closed connection")) == (200, 2)
+
+
+@each_loop
+@pytest.mark.parametrize("ending", ["a close", "a reset"])
+def test_a_request_that_the_server_had_is_neither_sent_again_nor_called_unreachable(run, ending):
+    assert run(after_a_kept_connection(ending)) == ("upstream_broke", 2)
+
+
+async def test_closing_a_reply_early_ends_the_providers_work():
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(OK[:-1])
+        rest.set_result(await reader.read())
+
+    rest = asyncio.get_running_loop().create_future()
+    async with listening(serve) as address:
+        upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())
+        answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
+        await answer.read()
+        answer.close()
+        assert await asyncio.wait_for(rest, 20) == b""
+        await upstream.close()
+
+
 async def test_an_idle_connection_is_closed(monkeypatch):
     async def serve(reader, writer):
         await reader.readuntil(b"{}")
         writer.write(KEPT)
         rest.set_result(await reader.read())
 
-    monkeypatch.setattr("checkrein.upstream.line.IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("checkrein.upstream.pool.IDLE_SECONDS", 0.05)
     rest = asyncio.get_running_loop().create_future()
     async with listening(serve) as address:
         upstream = http.HttpUpstream("test", f"http://{address}", None, 30, ())
@@ -285,18 +368,18 @@ async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tm
     assert len(set(peers)) == 1
 
 
-def over_tls(certificate, monkeypatch, serve, work):
+def over_tls(certificate, serve, work):
     """Runs `work` with an upstream on uvloop, as the proxy does. The provider is a blocking socket in a thread."""
     context = server_context(certificate)
-    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate))
+    tls = connections.trusting(certificate, "test")
     with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
         threading.Thread(target=serve, args=[listener], daemon=True).start()
         return uvloop.run(
-            work(http.HttpUpstream("test", f"https://127.0.0.1:{listener.getsockname()[1]}", None, 5, ()))
+            work(http.HttpUpstream("test", f"https://127.0.0.1:{listener.getsockname()[1]}", None, 5, (), tls=tls))
         )
 
 
-def test_a_late_reader_gets_all_of_a_reply_whose_tls_connection_has_closed(certificate, monkeypatch):
+def test_a_late_reader_gets_all_of_a_reply_whose_tls_connection_has_closed(certificate):
     def serve(listener):
         with listener.accept()[0] as client:
             while not client.recv(9_999).endswith(b"{}"):
@@ -314,10 +397,10 @@ def test_a_late_reader_gets_all_of_a_reply_whose_tls_connection_has_closed(certi
         await upstream.close()
         return size
 
-    assert over_tls(certificate, monkeypatch, serve, work) == 400_000
+    assert over_tls(certificate, serve, work) == 400_000
 
 
-def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(certificate, monkeypatch):
+def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(certificate):
     clients = []
 
     def serve(listener):
@@ -327,7 +410,7 @@ def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(cer
             clients[-1].sendall(reply)
 
     calls = UpstreamRequest("chat", "/x", bytes(32 << 20)), UpstreamRequest("chat", "/x", b"{}")
-    found = over_tls(certificate, monkeypatch, serve, lambda upstream: exchanges(upstream, *calls))
+    found = over_tls(certificate, serve, lambda upstream: exchanges(upstream, *calls))
     for client in clients:
         client.close()
     assert found == [(413, b""), (200, b"{}")]
@@ -351,11 +434,9 @@ def tunnel(certificate, seen):
 @pytest.mark.parametrize("form", ["http://me:secret@{}", "me:secret@{}"])
 async def test_https_proxy_is_used(environment, certificate, form):
     seen = []
-    # aiohttp reads SSL_CERT_FILE only once, when it is imported.
-    environment.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=certificate))
     async with tunnel(certificate, seen) as address:
         environment.setenv("HTTPS_PROXY", form.format(address))
-        assert await call("https://provider.test/v1") == b"{}"
+        assert await call("https://provider.test/v1", tls=connections.trusting(certificate, "test")) == b"{}"
     assert seen[0].startswith(b"CONNECT provider.test:443 ")
     assert b"Proxy-Authorization: Basic bWU6c2VjcmV0" in seen[0]
     assert seen[1].startswith(b"POST /v1/chat/completions ")
@@ -365,8 +446,23 @@ async def test_https_proxy_is_used(environment, certificate, form):
 async def test_a_certificate_that_is_not_trusted_is_named(environment, certificate):
     async with tunnel(certificate, []) as address:
         environment.setenv("HTTPS_PROXY", address)
-        with pytest.raises(ProxyError, match="certificate is not trusted"):
+        with pytest.raises(ProxyError, match=r"certificate is not trusted.*`ca_file`"):
             await call("https://provider.test/v1")
+
+
+@pytest.mark.parametrize(("content", "cause"), [(None, "No such file"), (b"", "no PEM"), (b"words", "no PEM")])
+def test_a_ca_file_that_cant_be_used_is_named(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "ca.pem").write_bytes(content)
+    with pytest.raises(SetupError, match=f"`ca_file` of main, .*ca.pem.*{cause}"):
+        connections.trusting(tmp_path / "ca.pem", "main")
+
+
+def test_a_ca_file_may_have_a_byte_order_mark_comments_and_windows_line_ends(tmp_path, certificate):
+    text = "\ufeff# Zertifikat für uns\n" + certificate.read_text()
+    (tmp_path / "ca.pem").write_bytes(text.replace("\n", "\r\n").encode())
+    subjects = [entry["subject"] for entry in connections.trusting(tmp_path / "ca.pem", "main").get_ca_certs()]
+    assert ((("commonName", "provider.test"),),) in subjects
 
 
 async def test_a_proxy_that_refuses_is_named_without_its_password(environment):

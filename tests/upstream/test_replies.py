@@ -51,18 +51,13 @@ def saying(*parts):
 
 @pytest.mark.parametrize("framing", ["chunked", "length", "until closed"])
 @pytest.mark.parametrize("encoding", ENCODINGS)
-async def test_a_body_arrives_whole_and_in_order_whatever_the_short_cut_takes(framing, encoding):
+async def test_a_body_arrives_whole_and_in_order(framing, encoding):
     chance, (name, pack), received = random.Random(framing + encoding), ENCODINGS[encoding], []
-
-    def short_cut(chunk):
-        taken = chance.random() < 0.5
-        received.extend([chunk] * taken)
-        return taken
 
     async with saying(*cut(framed(pack(BODY), framing, name, chance), chance)) as address:
         upstream = HttpUpstream("test", f"http://{address}", None, 30, ())
         answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
-        while chunk := await answer.read(short_cut):
+        while chunk := await answer.read():
             received.append(chunk)
         answer.close()
         await upstream.close()
@@ -121,31 +116,43 @@ async def test_a_refusal_is_heard_from_a_provider_that_stops_reading_and_closes_
         assert await call(f"http://{address}", bytes(32 << 20)) == b"no"
 
 
-async def test_the_short_cut_never_sees_the_providers_key():
+async def test_the_providers_key_is_redacted_also_where_chunks_split_it():
     key, received = b"sk-0123456789abcdefghij", []
     async with saying(
         OPENING + b"\r\n", b"one\n", key + b"\n", b"two " + key[:9], key[9:] + b"\n", b"end\n"
     ) as address:
         upstream = HttpUpstream("test", f"http://{address}", key.decode(), 30, ())
         answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
-        while chunk := await answer.read(lambda chunk: received.append(chunk) or True):
+        while chunk := await answer.read():
             received.append(chunk)
         await upstream.close()
     assert b"".join(received) == b"one\n[redacted]\ntwo [redacted]\nend\n"
 
 
-async def test_a_fault_in_the_short_cut_reaches_the_reader():
-    async def serve(reader, writer):
-        await reader.readuntil(b"{}")
-        writer.write(OPENING + b"\r\n")
-        await parsed.wait()
-        writer.write(b"text")
-
-    parsed = asyncio.Event()
-    async with listening(serve) as address:
+async def test_a_late_reader_gets_what_came_before_a_break_and_then_the_break():
+    async with saying(OPENING + b"Transfer-Encoding: chunked\r\n\r\n", b"5\r\nusage\r\n") as address:
         upstream = HttpUpstream("test", f"http://{address}", None, 30, ())
         answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
-        parsed.set()
-        with pytest.raises(ZeroDivisionError):
-            await answer.read(lambda chunk: 1 / 0)
+        await asyncio.sleep(0.1)
+        assert await answer.read() == b"usage"
+        for _ in range(2):
+            with pytest.raises(ProxyError, match="broke off"):
+                await answer.read()
+        await upstream.close()
+
+
+async def test_the_time_that_a_reader_spends_elsewhere_is_not_the_providers_silence():
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(OPENING + b"Content-Length: 2\r\n\r\n")
+        await back.wait()
+        writer.write(b"{}")
+
+    back = asyncio.Event()
+    async with listening(serve) as address:
+        upstream = HttpUpstream("test", f"http://{address}", None, 1, ())
+        answer = await upstream.send(UpstreamRequest("chat", "/x", b"{}"))
+        await asyncio.sleep(1.1)
+        back.set()
+        assert await answer.read() == b"{}"
         await upstream.close()

@@ -7,13 +7,16 @@ from aiohttp import web
 from checkrein.errors import ClientGone
 from checkrein.upstream.interface import Headers, ShortCut
 
+# A transport makes no writer wait while it holds less than its low-water mark, which is this by default.
+_NEVER_BLOCKS = 1 << 14
+
 
 class HttpResponseWriter:
+    """Sends a reply, whole or streamed. It raises `ClientGone` if the client has left, or long reads nothing."""
+
     def __init__(self, request: web.BaseRequest, timeout: float) -> None:
         self._request = request
         self._transport = request.transport
-        self._is_flowing = False
-        """Whether the headers have gone out, and the body goes in chunks."""
         self._timeout = timeout
         self.response: web.StreamResponse | None = None
 
@@ -29,29 +32,23 @@ class HttpResponseWriter:
             raise ClientGone from None
 
     def write_at_once(self, chunk: bytes, is_wanted: ShortCut) -> bool:
-        transport = self._transport
-        if not (self._is_flowing and transport) or transport.is_closing() or transport.get_write_buffer_size():
-            return False
-        if wanted := is_wanted(chunk):
-            transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        return wanted
+        return False
 
-    async def write(self, chunk: bytes) -> None:
-        if chunk and not self.write_at_once(chunk, bool):
-            await self._send(chunk, last=False)
-            self._is_flowing = self.response is not None and "Transfer-Encoding" in self.response.headers
-
-    async def end(self, chunk: bytes) -> None:
-        await self._send(chunk, last=True)
-
-    async def _send(self, chunk: bytes, *, last: bool) -> None:
+    async def write(self, chunk: bytes, *, last: bool = False) -> None:
         transport, response = self._transport, self.response
         if transport is None or response is None or transport.is_closing():
             raise ClientGone
+        send = response.write_eof if last else response.write
         try:
-            # A client that has stopped reading would otherwise keep its reservation for ever.
-            async with asyncio.timeout(self._timeout):
-                await (response.write_eof(chunk) if last else response.write(chunk))
+            if transport.get_write_buffer_size() + len(chunk) < _NEVER_BLOCKS:
+                await send(chunk)
+            else:
+                # A client that has stopped reading would otherwise keep its reservation for ever.
+                async with asyncio.timeout(self._timeout):
+                    await send(chunk)
         except (ConnectionError, TimeoutError):
             transport.abort()
             raise ClientGone from None
+
+    async def end(self, chunk: bytes) -> None:
+        await self.write(chunk, last=True)

@@ -1,22 +1,30 @@
-"""Exchanges with one host. aiohttp's connector makes the connections, with their names, proxies and TLS."""
+"""Requests to one host, through an `aiohttp.ClientSession` whose defaults are changed to suit a proxy."""
 
 import asyncio
-import base64
+import ssl
+import time
 import urllib.request
+from pathlib import Path
 
 import aiohttp
-from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from checkrein.config.settings import is_loopback
-from checkrein.errors import ProxyError, bad_request
-from checkrein.upstream.compression import ACCEPTED, unpacked
+from checkrein.errors import ProxyError, SetupError
+from checkrein.upstream.compression import ACCEPTED, decompressed
 from checkrein.upstream.interface import HOP_HEADERS, Headers, ShortCut, UpstreamResponse
-from checkrein.upstream.line import Line
+from checkrein.upstream.pool import Checkout, Pool
 
-_CONNECTING = aiohttp.ClientTimeout(sock_connect=15, connect=45)
+CERTIFICATE_ADVICE = "If a private authority signed it, give that authority's certificate as the upstream's `ca_file`."
+
+# No `total`, since a stream may take hours. No `sock_read`, which would set a timer for each chunk.
+_TIMEOUTS = aiohttp.ClientTimeout(sock_connect=15, connect=45)
 _NOT_RELAYED = HOP_HEADERS | {"alt-svc", "strict-transport-security"}
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+_LONGEST_HEADER = 1 << 16
+_LARGE_REQUEST = 1 << 16
+_POLL_SECONDS = 0.05
 
 
 def proxy_for(url: URL) -> str | None:
@@ -30,131 +38,169 @@ def proxy_for(url: URL) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def basic_credentials(url: URL) -> str:
-    return "Basic " + base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+def trusting(ca_file: Path, upstream: str) -> ssl.SSLContext:
+    """A TLS context that trusts the authorities in a PEM file, and the system's too."""
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(cadata=ca_file.read_text("ascii", errors="ignore"))
+    except (OSError, ValueError) as error:
+        is_unreadable = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
+        cause = error.strerror if is_unreadable and isinstance(error, OSError) else "it holds no PEM certificate"
+        raise SetupError(f"The `ca_file` of {upstream}, {ca_file}, can't be used: {cause}.") from None
+    return context
 
 
-class Host:
-    """`name` is for messages, and `patience` is for how many seconds it may stay silent."""
+class HostClient:
+    """Sends requests to one host. `name` is for messages, and `timeout` is how many seconds it may stay silent."""
 
-    def __init__(self, name: str, url: URL, timeout: float) -> None:
+    def __init__(self, name: str, url: URL, timeout: float, tls: ssl.SSLContext | None = None) -> None:
         self._name = name
-        self._origin = url.origin()
         self._timeout = timeout
+        self._tls = tls
         self._proxy = URL(proxy) if (proxy := proxy_for(url)) else None
-        self._connector: aiohttp.TCPConnector | None = None
-        self._connections: dict[Line, Connection] = {}
-        self._idle: dict[Line, None] = {}
-        self._before_path = ""
-        self._own_headers = [("Host", url.host_port_subcomponent or ""), ("Accept-Encoding", ACCEPTED)]
-        if self._proxy and url.scheme == "http":
-            # With no tunnel, the proxy reads the request itself.
-            self._before_path = str(self._origin)
-            if self._proxy.raw_user:
-                self._own_headers.append(("Proxy-Authorization", basic_credentials(self._proxy)))
+        self._session: aiohttp.ClientSession | None = None
 
-    def head(self, method: str, target: str, headers: Headers) -> bytes:
-        """A request's lines before its length. `target` is the path and query, already encoded."""
-        lines = [f"{method} {self._before_path}{target} HTTP/1.1", *map(": ".join, [*self._own_headers, *headers])]
-        if " " in target or any("\r" in line or "\n" in line for line in lines):
-            raise bad_request("A header or the URL holds a line break or a space that can't be passed on.")
-        return "\r\n".join(lines).encode(errors="surrogateescape")
+    def _open_session(self) -> aiohttp.ClientSession:
+        """Called at the first request, since a session belongs to the event loop that makes it."""
+        self._session = aiohttp.ClientSession(
+            connector=Pool(),
+            timeout=_TIMEOUTS,
+            cookie_jar=aiohttp.DummyCookieJar(),  # A real one would give one caller's cookies to the next.
+            headers={"Accept-Encoding": ACCEPTED},
+            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            read_bufsize=1 << 17,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+            max_headers=256,
+        )
+        return self._session
 
-    async def send(self, head: bytes, body: bytes) -> UpstreamResponse:
+    async def send(self, method: str, url: URL, headers: Headers, body: bytes) -> UpstreamResponse:
         """Returns when the reply's headers have come."""
-        line = self._reuse() or await self._connect()
-        try:
-            await line.send(head, body)
-        except BaseException as error:
-            line.close()
-            if isinstance(error, OSError):
-                raise _failure(self._name, error) from None
-            raise
-        exchange = _Exchange(self._name, line, self._idle)
-        return unpacked(exchange, exchange.encoding) if exchange.encoding else exchange
+        while True:
+            deadline = asyncio.timeout(None)
+            with self._checkout(deadline) as checkout:
+                try:
+                    async with deadline:
+                        response = await (self._session or self._open_session()).request(
+                            method,
+                            url,
+                            headers=headers,
+                            data=body or None,
+                            allow_redirects=False,
+                            proxy=self._proxy,
+                            ssl=self._tls or True,
+                        )
+                    break
+                except BaseException as error:
+                    can_send_again = checkout.was_closed_before_request(error)
+                    checkout.abort()
+                    if not isinstance(error, _FAILURES):
+                        raise
+                    if not checkout.is_connected:
+                        raise self._unreachable(error) from None
+                    if not can_send_again:
+                        raise _failure(self._name, error) from None
+        # A refusal may come before the request is all sent, and TLS doesn't tell how much of it is left.
+        reusable = 200 <= response.status < 300 or (response.status >= 300 and len(body) <= _LARGE_REQUEST)
+        reply = _HttpResponse(self._name, response, checkout, self._timeout, reusable=reusable)
+        if response.status < 200:
+            reply.close()
+            raise ProxyError(502, "upstream_broke", f"The call to {self._name} was answered with another protocol.")
+        return decompressed(reply, ",".join(response.headers.getall("Content-Encoding", ())))
 
-    def _reuse(self) -> Line | None:
-        while self._idle:
-            line, _ = self._idle.popitem()
-            if line.is_free:
-                return line
-            line.close()
-        return None
+    def _checkout(self, deadline: asyncio.Timeout) -> Checkout:
+        """The wait for a reply begins once there is a connection. Connecting has time limits of its own."""
+        return Checkout(lambda: deadline.reschedule(asyncio.get_running_loop().time() + self._timeout))
 
-    async def _connect(self) -> Line:
-        self._connector = self._connector or aiohttp.TCPConnector(limit=0)
-        place = aiohttp.ClientRequest("GET", self._origin, proxy=self._proxy, loop=asyncio.get_running_loop())
-        try:
-            connection = await self._connector.connect(place, [], _CONNECTING)
-            if connection.transport is None or connection.transport.is_closing():
-                connection.close()
-                raise ConnectionResetError
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            advice = "Check its `url`, and the proxy that the environment names." if self._proxy else "Check its `url`."
-            message = f"Can't connect to {self._name}: {_cause(error)}. {advice}"
-            raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
-        line = Line(connection.transport, self._timeout, self._drop)
-        self._connections[line] = connection
-        return line
-
-    def _drop(self, line: Line) -> None:
-        self._idle.pop(line, None)
-        self._connections.pop(line).close()
+    def _unreachable(self, error: Exception) -> ProxyError:
+        cause = getattr(error, "strerror", None) or "no answer"
+        advice = "Check its `url`, and the proxy that the environment names." if self._proxy else "Check its `url`."
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            cause = f"the proxy on the way answered {error.status}"
+        elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+            cause = f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
+            advice = CERTIFICATE_ADVICE
+        return ProxyError(502, "upstream_unreachable", f"Can't connect to {self._name}: {cause}. {advice}", retry=True)
 
     async def close(self) -> None:
-        for line in list(self._connections):
-            line.close()
-        if self._connector is not None:
-            await self._connector.close()
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy on the way answered {error.status}"
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
-    return getattr(error, "strerror", None) or "no answer"
+        if self._session is not None:
+            await self._session.close()
 
 
 def _failure(name: str, error: Exception) -> ProxyError:
+    """Names only the error's class: aiohttp's messages quote the URL, whose query may hold a key."""
     if isinstance(error, TimeoutError):
-        return ProxyError(
-            504, "upstream_timeout", f"No word from {name} for longer than `upstream_timeout`.", retry=True
-        )
+        message = f"No word from {name} for longer than `upstream_timeout`."
+        return ProxyError(504, "upstream_timeout", message, retry=True)
     return ProxyError(502, "upstream_broke", f"The call to {name} broke off ({type(error).__name__}).", retry=True)
 
 
-class _Exchange:
-    """A reply whose headers have come."""
+class _HttpResponse:
+    """A reply whose headers have come. One timer watches all its reads, so a chunk costs only a look at the clock."""
 
-    def __init__(self, name: str, line: Line, idle: dict[Line, None]) -> None:
-        self.status = line.status
-        self.headers: list[tuple[str, str]] = []
-        self.encoding = ""
-        for header in line.headers:
-            key, value = header[0].lower(), header[1]
-            if key == "content-encoding":
-                self.encoding += f"{value},"
+    def __init__(
+        self, name: str, response: aiohttp.ClientResponse, checkout: Checkout, timeout: float, *, reusable: bool
+    ) -> None:
+        self.status = response.status
+        self.headers: Headers = [
+            (str(key), value)
+            for key, value in response.headers.items()
             # aiohttp refuses to write control characters.
-            elif key not in _NOT_RELAYED and (key + value.replace("\t", "")).isprintable():
-                self.headers.append(header)
+            if key.lower() not in _NOT_RELAYED and (key + value.replace("\t", "")).isprintable()
+        ]
         self._name = name
-        self._line = line
-        self._idle = idle
-        self._is_closed = False
+        self._response = response
+        self._content = response.content
+        self._checkout = checkout
+        self._timeout = timeout
+        self._reusable = reusable
+        self._waiting_since: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        if not reusable:
+            checkout.forbid_reuse()
+        if not self._content.is_eof():
+            self._watch()
+
+    def _watch(self) -> None:
+        silence = 0 if self._waiting_since is None else time.monotonic() - self._waiting_since
+        left = self._timeout - silence
+        if self._response.closed:
+            return
+        if self._checkout.is_sending():
+            # A server that refuses a request and closes its side unread would leave asyncio flushing it for ever.
+            left = min(left, _POLL_SECONDS)
+            if self._checkout.is_closing():
+                self._checkout.abort()
+        if left > 0:
+            self._timer = asyncio.get_running_loop().call_later(left, self._watch)
+        else:
+            self._content.set_exception(TimeoutError())
 
     async def read(self, short_cut: ShortCut | None = None) -> bytes:
+        self._waiting_since = time.monotonic()
         try:
-            return await self._line.read(short_cut)
-        except OSError as error:
+            return await self._content.readany()
+        except _FAILURES as error:
+            if arrived := self._arrived_before(error):
+                return arrived
             raise _failure(self._name, error) from None
+        finally:
+            self._waiting_since = None
+
+    def _arrived_before(self, error: Exception) -> bytes:
+        """aiohttp reports a break ahead of the bytes that came before it, which may hold the reply's usage."""
+        self._content.set_exception(None)  # type: ignore[arg-type]
+        try:
+            return self._content.read_nowait()
+        finally:
+            self._content.set_exception(error)
 
     def close(self) -> None:
-        if self._is_closed:
-            return  # The line may be another exchange's by now.
-        self._is_closed = True
-        if self._line.is_free:
-            self._line.rest()
-            self._idle[self._line] = None
-        else:
-            self._line.close()
+        if self._timer:
+            self._timer.cancel()
+        # After a whole reply, aiohttp has put the connection back, and it may be another request's by now.
+        if not (self._reusable and self._content.is_eof()):
+            self._checkout.abort()
+        self._response.close()

@@ -1,77 +1,94 @@
 """A provider that speaks the client's API itself."""
 
+import base64
 import functools
-from collections.abc import Collection
+import re
+import ssl
+from collections.abc import Collection, Sequence
 
 from yarl import URL
 
-from checkrein.upstream.connections import Host, basic_credentials
+from checkrein.errors import bad_request
+from checkrein.upstream.connections import HostClient
+from checkrein.upstream.forwarding import CREDENTIAL_HEADERS as CREDENTIAL_HEADERS
+from checkrein.upstream.forwarding import ForwardingRules
 from checkrein.upstream.interface import Headers, ShortCut, UpstreamRequest, UpstreamResponse
+from checkrein.wire import APIS
 
-CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
-# With a key of ours, these would let a client choose whose account or which route it pays for.
-_ACCOUNT_HEADERS = CREDENTIAL_HEADERS | {"openai-organization", "openai-project", "cookie", "x-http-method-override"}
 _REDACTED = b"[redacted]"
+# Control characters, and bytes that were not UTF-8.
+_UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
 class HttpUpstream:
-    def __init__(self, name: str, url: str, api_key: str | None, timeout: float, own_secrets: Collection[str]) -> None:
-        self._base = base = URL(url)
-        self._host = Host(name, base, timeout)
-        self._api_key = api_key
-        self._holds_key = bool(api_key or base.raw_user)
-        self._secret = api_key or base.password or ""
-        self._own_secrets = own_secrets
-        # An agent sends the same headers all through its run.
-        self._head = functools.lru_cache(32)(self._new_head)
+    """An upstream with a `url`. It adds the key that the proxy holds, if any, and keeps that key out of the reply.
 
-    def _new_head(self, api: str, method: str, path: str, query: str, given: Headers) -> bytes:
-        headers = [
-            (name, value)
-            for name, value in given
-            if not (self._holds_key and name.lower() in _ACCOUNT_HEADERS)
-            and value.rpartition(" ")[2] not in self._own_secrets
-        ]
-        if self._api_key and api == "messages":
-            headers.append(("x-api-key", self._api_key))
-        elif self._api_key:
-            headers.append(("Authorization", f"Bearer {self._api_key}"))
-        elif self._holds_key:
-            headers.append(("Authorization", basic_credentials(self._base)))
-        query = "&".join(filter(None, (query, self._base.raw_query_string)))
-        return self._host.head(method, f"{self._base.raw_path.rstrip('/')}{path}{'?' if query else ''}{query}", headers)
+    `own_secrets` are the proxy's own keys and its admin token, which never go out.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        api_key: str | None,
+        timeout: float,
+        own_secrets: Collection[str],
+        *,
+        tls: ssl.SSLContext | None = None,
+        forward_headers: Sequence[str] = (),
+    ) -> None:
+        self._base = base = URL(url)
+        self._client = HostClient(name, base, timeout, tls)
+        self._api_key = api_key
+        self._secret = api_key or base.password or ""
+        self._rules = ForwardingRules(name, own_secrets, forward_headers, holds_key=bool(api_key or base.raw_user))
+        # An agent sends the same headers all through its run.
+        self._address = functools.lru_cache(32)(self._new_address)
+
+    def _new_address(self, api: str, path: str, query: str, given: Headers) -> tuple[URL, Headers]:
+        base, headers = self._base, self._rules.headers(given)
+        if self._api_key:
+            headers.append(APIS[api].credential(self._api_key, path))
+        elif base.raw_user:
+            pair = f"{base.user}:{base.password or ''}"
+            headers.append(("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"))
+        path = APIS[api].upstream_path(base.raw_path, path)
+        query = "&".join(filter(None, (self._rules.query(query), base.raw_query_string)))
+        for name, value in headers:
+            if _UNWRITABLE.search(name + value):
+                raise bad_request(f"The header {name!a} holds a control character or a byte that can't be passed on.")
+        if " " in path + query or _UNWRITABLE.search(path + query):
+            raise bad_request("The URL holds a space, a control character or a byte that can't be passed on.")
+        host = base.host_port_subcomponent or ""
+        return URL.build(scheme=base.scheme, authority=host, path=path, query_string=query, encoded=True), headers
 
     async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
-        head = self._head(outgoing.api, outgoing.method, outgoing.path, outgoing.query, tuple(outgoing.headers))
-        exchange = await self._host.send(head, outgoing.body)
-        return _Redacted(exchange, self._secret) if self._secret else exchange
+        url, headers = self._address(outgoing.api, outgoing.path, outgoing.query, tuple(outgoing.headers))
+        response = await self._client.send(outgoing.method, url, headers, outgoing.body)
+        return _RedactedResponse(response, self._secret) if self._secret else response
 
     async def close(self) -> None:
-        await self._host.close()
+        await self._client.close()
 
 
-class _Redacted:
-    """An answer without the key that the proxy holds, which a provider's error may quote."""
+class _RedactedResponse:
+    """A reply without the key that the proxy holds, which a provider's error may quote."""
 
-    def __init__(self, answer: UpstreamResponse, secret: str) -> None:
-        self.status = answer.status
+    def __init__(self, response: UpstreamResponse, secret: str) -> None:
+        self.status = response.status
         # A short key is a stand-in such as "ollama", which a model may well say.
-        secret = secret if len(secret) >= (16 if answer.status < 400 else 6) else ""
+        secret = secret if len(secret) >= (16 if response.status < 400 else 6) else ""
         self.headers: Headers = [
             (name, value)
-            for name, value in answer.headers
+            for name, value in response.headers
             if name.lower() != "set-cookie" and not (secret and secret in value)
         ]
-        self._answer = answer
+        self._response = response
         self._secret = secret.encode()
         self._carried = b""
 
     async def read(self, short_cut: ShortCut | None = None) -> bytes:
-        def if_harmless(chunk: bytes) -> bool:
-            is_suspect = self._carried or (self._secret and (chunk[-1] in self._secret or self._secret in chunk))
-            return not is_suspect and short_cut is not None and short_cut(chunk)
-
-        while chunk := await self._answer.read(if_harmless):
+        while chunk := await self._response.read():
             if shown := self._redact(self._carried + chunk) if self._secret else chunk:
                 return shown
         rest, self._carried = self._carried, b""
@@ -88,4 +105,4 @@ class _Redacted:
         return chunk
 
     def close(self) -> None:
-        self._answer.close()
+        self._response.close()
