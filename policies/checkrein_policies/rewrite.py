@@ -15,9 +15,10 @@ _SEPARATOR = "\n\n"
 class Rewrite(Policy):
     """Edit the task, the system prompt, what the person says, or tool results, in the same way on every turn."""
 
-    target: Literal["task", "system", "user", "tool_result"] = "task"
+    target: Literal["task", "system", "user", "tool_result", "all"] = "task"
     """`task` is the first thing that the person asked; `user` is that and all they said later. Neither is ever a
-    retry message or a result that a framework sends in the user's role."""
+    retry message or a result that a framework sends in the user's role. `all`, with `pattern`, is the text of every
+    message: the model's too, and what the client adds, such as attached files and project instructions."""
     prepend: str = ""
     """Text to put first. A blank line follows it, unless it ends in white space."""
     append: str = ""
@@ -30,6 +31,8 @@ class Rewrite(Policy):
     @model_validator(mode="after")
     def _edits_in_one_way(self) -> Self:
         if self.pattern is None:
+            if self.target == "all":
+                raise ValueError("`target: all` needs `pattern` and `replace`. To add text, choose one target")
             if self.replace is not None:
                 raise ValueError("`replace` needs `pattern`, which says what to replace")
             if not (self.prepend or self.append):
@@ -43,7 +46,7 @@ class Rewrite(Policy):
         return self
 
     def rewrite(self, message: Message) -> str | Awaitable[str] | None:
-        if message.kind != self.target and (message.kind, self.target) != ("task", "user"):
+        if self.target not in ("all", message.kind) and (message.kind, self.target) != ("task", "user"):
             return None
         if self.pattern is not None:
             return _substitute(self.pattern, self.replace or "", message.text) if message.text else None

@@ -48,16 +48,16 @@ def describe_validation_error(error: ValidationError, model: type[BaseModel], al
     path = first["loc"]
     if first["type"] == "extra_forbidden":
         known = [*_fields(model, path[:-1]), *(() if path[:-1] else also_known)]
-        return f'{_place(path[:-1])}unknown setting "{path[-1]}". {suggest(str(path[-1]), known)}'
+        return f'{describe_place(path[:-1])}unknown setting "{path[-1]}". {suggest(str(path[-1]), known)}'
     if first["type"] == "missing":
-        return f'{_place(path[:-1])}the setting "{path[-1]}" is missing. Add it.'
+        return f'{describe_place(path[:-1])}the setting "{path[-1]}" is missing. Add it.'
     message = first["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     if first["type"] in ("model_type", "dict_type"):
         message = "is empty; fill it in or remove it" if first["input"] is None else "should be a map of settings"
-    return f"{_place(path)}{message}."
+    return f"{describe_place(path)}{message}."
 
 
-def _place(path: Sequence[int | str]) -> str:
+def describe_place(path: Sequence[int | str]) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return f"{place.lstrip('.')}: " if place else ""
 

@@ -66,7 +66,6 @@ def test_savings_add_up_by_policy(replay):
     "saved",
     [
         codecs.BOM_UTF8 + LINES.encode(),
-        LINES.encode("utf-16"),
         LINES.replace("\n", "\r\n\r\n"),
         "\n\n" + LINES.rstrip(),
         gzip.compress(codecs.BOM_UTF8 + LINES.encode()),
@@ -74,7 +73,7 @@ def test_savings_add_up_by_policy(replay):
         json.dumps([LOOP, SHORT], indent=2),
         json.dumps(LOOP) + " " * 600_000 + json.dumps({**SHORT, "note": "x" * 600_000}),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_file_reads_the_same_however_it_was_saved(replay, saved):
     assert replay(saved) == replay(LINES)
@@ -162,3 +161,8 @@ def test_a_history_at_the_provider_costs_what_it_would_if_it_were_sent(host, mod
         previous = {"previous_response_id": chained.hear(text).call(**previous).id}
     one, other = replay(cli("sessions", "export", "--config", proxy.config).stdout)["runs"]
     assert (one["tokens_before"], one["cost_before"]) == (other["tokens_before"], other["cost_before"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_in_another_encoding_is_refused_with_the_cause(replay, encoding):
+    assert "line 1: not UTF-8 text. Save the file as UTF-8." in replay(LINES.encode(encoding), status=2)

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from checkrein.config.load import Flags, load
+from checkrein.config.load import Flags, load, load_section
 from checkrein.errors import SetupError
 
 KEYED = "keys: [{name: ci, key: SECRET}]\nupstreams: [{url: 'http://127.0.0.1/v1', api_key: x}]\n"
@@ -33,11 +33,11 @@ def described(configuration):
     [
         codecs.BOM_UTF8 + PLAIN.encode(),
         PLAIN.encode("utf-16"),
-        PLAIN.encode("utf-16-le"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace("\n", " \t\n\t\n"),
         "---\n" + PLAIN.rstrip(),
+        PLAIN + "---\n",
         PLAIN + "admin:\n  # token: later\n",
         json.dumps(
             {
@@ -92,19 +92,53 @@ def test_flags_win_over_the_file(loaded):
     assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == ["final_answer", "budget (usd=1)"]
 
 
-def test_a_flag_that_takes_the_files_budgets_away_is_warned_of(loaded):
-    assert (
-        list(loaded(PLAIN).warnings) == list(loaded("policies: [loops]", policies="lean", budget_usd=1).warnings) == []
-    )
-    assert list(loaded(PLAIN, policies="lean", budget_usd=1).warnings) == ["budget_dropped"]
-    assert list(loaded(PLAIN, policies="lean").warnings) == ["budget_dropped", "no_budget"]
+DEFAULTS = ["tracebacks", "tool_output", "errors", "loops", "final_answer"]
 
 
-def test_a_limit_left_empty_beside_another_is_warned_of(loaded):
+def test_the_policies_flag_replaces_only_the_ready_made_list(loaded):
+    text = "policies: [tool_calls, defaults, {use: loops, stop_after: 8}, {use: budget, usd: 1}]"
+    own = ["tool_calls", "loops (stop_after=8)", "budget (usd=1)"]
+    lean = described(loaded("policies: [lean, {use: loops, stop_after: 8}]"))
+    assert described(loaded(text, policies="lean")) == ["tool_calls", *lean, "budget (usd=1)"]
+    assert described(loaded(text, policies="none")) == own
+    assert described(loaded(text, policies="errors,loops")) == [own[0], "errors", *own[1:]]
+    assert described(loaded(PLAIN, policies="defaults")) == [*DEFAULTS, "budget (tokens=500000, usd=2)"]
+
+
+def test_a_flag_fills_in_a_limit_that_is_left_empty(loaded):
     text = "policies:\n  - use: budget\n    tokens: 500\n    usd:\n"
-    (warning,) = loaded(text).warnings.values()
-    assert "`usd` of the policy budget" in warning
-    assert not loaded(text, budget_usd=1).warnings
+    assert described(loaded(text, budget_usd=1)) == ["budget (tokens=500, usd=1)"]
+
+
+def test_the_daily_flag_adds_a_global_budget_or_sets_the_files_own(loaded):
+    assert described(loaded(PLAIN, daily_usd=20.0))[1:] == ["daily (scope=global, window=1d, usd=20)"]
+    text = "policies: [{use: budget, scope: global, window: 1d, usd: 5}, {use: budget, scope: global, usd: 99}]"
+    assert [policy.limits[0].amount for policy in loaded(text, daily_usd=20.0).policies] == [20, 99]
+    assert not loaded("", daily_usd=0.0).warnings
+
+
+@pytest.mark.parametrize("word", ["0123", "0x1f", "12e345", "2026-12-24", "12:30", "no", "="])
+def test_a_key_that_looks_like_another_type_stays_as_written(loaded, word):
+    assert loaded(f"admin:\n  token: {word}").settings.admin.token == word
+
+
+def test_an_emoji_in_json_is_one_character(loaded):
+    assert loaded(json.dumps({"stop": {"message": "🛑"}})).settings.stop.message == {"default": "🛑"}
+
+
+def test_a_file_that_would_be_overlooked_is_reported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "checkrein.yml").write_text(PLAIN)
+    with pytest.raises(SetupError, match="Rename it"):
+        load(Flags())
+    (tmp_path / "checkrein.yaml").symlink_to("gone")
+    with pytest.raises(SetupError, match="can't be read"):
+        load(Flags())
+
+
+def test_one_section_can_be_read_without_the_others(tmp_path):
+    (tmp_path / "c.yaml").write_text("admin: {token: t, issue_keys: true}\nupstreams: [{api_key: '${NOT_SET}'}]")
+    assert load_section(Flags(config=tmp_path / "c.yaml"), "admin").settings.admin.token == "t"
 
 
 def test_a_policy_named_after_its_list_changes_that_lists_own(loaded):
@@ -168,11 +202,21 @@ def test_a_relative_store_lies_beside_the_file(loaded, tmp_path):
         ("listen: 0.0.0.0:1\nupstreams: [{url: 'http://127.0.0.1/v1', api_key: SECRET}]", "Add `keys`"),
         ("listen: 0.0.0.0:1\nupstreams: [{litellm: {}}]", "Add `keys`"),
         ("clients: [{name: x, results: ['(']}]", "clients[0].results[0]: not a regular expression"),
+        ("policies: [{use: budget, tokens: 5, usd: }]", "policies[0].usd: is empty"),
+        ("policies: [{use: budget, tokens: 5, usd: null}]", "policies[0] (budget): usd: is empty"),
+        ("policies: [{use: budget, tokens: 5, usd: '${NOT_SET_ANYWHERE:-}'}]", "usd: should be a valid number"),
+        ("policies: [{use: budget, usd: 5, scope: global, window: }]", "policies[0].window: is empty"),
+        ("sessions:\n  fixed:\n", "sessions.fixed: is empty"),
+        ("upstreams: [{url: 'http://127.0.0.1/v1', api_key: }]", "upstreams[0].api_key: is empty"),
+        ("store:", "store: is empty"),
+        ("admin: {<<: {listen: 1}, token: SECRET, token: SECRET}", '"token" is given twice'),
+        ("listen: 1\n---\npolicies: []", "line 3: a second document"),
+        (PLAIN.encode("utf-32"), "Save the file as UTF-8"),
         ("a: &a [*a]", "expand without end"),
         ("stop: {message: Schlu\xdf}".encode("latin-1"), "Save the file as UTF-8"),
     ],
 )
-def test_a_mistake_gets_one_line_with_its_place_and_its_mend(loaded, text, said):
+def test_a_mistake_gets_one_line_with_its_place_and_its_fix(loaded, text, said):
     with pytest.raises(SetupError) as error:
         loaded(text)
     assert said in str(error.value) and "checkrein.yaml: " in str(error.value)

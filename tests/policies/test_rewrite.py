@@ -56,6 +56,16 @@ def test_a_pattern_edits_every_system_message_and_can_use_its_groups():
     assert changed(policy) == ["brief: Be.", "kind: Be."]
 
 
+def test_all_reaches_every_kind_of_message():
+    reminder = user("<system-reminder>\nContents of CLAUDE.md: use sk-1\n</system-reminder>\nFix sk-2.")
+    agents = user("# AGENTS.md instructions for /repo\n\n<INSTRUCTIONS>\nsk-3\n</INSTRUCTIONS>")
+    messages = [system("sk-4"), agents, reminder, *step("cat", {}, "sk-5"), assistant("It is sk-6."), user("And sk-7?")]
+
+    forwarded = str(run(Rewrite(target="all", pattern=r"sk-\d", replace="[key]"), messages).forwarded)
+
+    assert "sk-" not in forwarded and forwarded.count("[key]") == 7
+
+
 def test_an_empty_replacement_deletes():
     assert changed(Rewrite(pattern=" it", replace="")) == ["Find."]
 
@@ -71,6 +81,7 @@ def test_a_retry_message_joined_to_the_task_is_untouched():
     ("settings", "complaint"),
     [
         ({}, "changes nothing"),
+        ({"target": "all", "append": "a"}, "needs `pattern`"),
         ({"pattern": "a"}, "needs `replace`"),
         ({"replace": "a"}, "needs `pattern`"),
         ({"pattern": "a", "replace": "b", "append": "c"}, "second rewrite"),

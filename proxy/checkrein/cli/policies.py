@@ -7,6 +7,7 @@ import click
 
 from checkrein.config.describe import settings_of
 from checkrein.errors import SetupError
+from checkrein.plugins.entry import PolicyEntry
 from checkrein.plugins.loader import installed_policies, load_class, ready_made_lists
 
 
@@ -27,6 +28,6 @@ def command() -> None:
         click.echo()
     for name, entries in ready_made_lists().items():
         click.echo(f"{click.style(name, bold=True)} is the list: {', '.join(entry.use for entry in entries)}")
-    click.echo("Every policy also takes name, shadow, models, keys, teams and on_error.")
+    click.echo(f"Every policy also takes {', '.join(name for name in PolicyEntry.model_fields if name != 'use')}.")
     if broken:
         raise SetupError(" ".join(broken))

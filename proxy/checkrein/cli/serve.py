@@ -11,7 +11,7 @@ from collections.abc import Callable
 import click
 
 from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
-from checkrein.config.load import Configuration, Flags, load
+from checkrein.config.load import Configuration, Flags, keys_still_listed, load
 from checkrein.config.state import token_file
 from checkrein.errors import SetupError
 from checkrein.server.service import Service
@@ -19,8 +19,8 @@ from checkrein.telemetry.logs import log, set_up_logging
 
 # A request frees nearly all that it allocates, so frequent collections would find nothing.
 _GC_ALLOCATIONS = 20_000
-# A small call takes the interpreter back from a large one's thread dozens of times, and waits this long for each.
-_TURN_SECONDS = 0.0005
+# While a worker thread parses a large request, a small one waits this long for the GIL, dozens of times.
+_SWITCH_INTERVAL = 0.0005
 _MANY_FILES = 65_536
 
 
@@ -70,7 +70,7 @@ async def _serve(flags: Flags, configuration: Configuration) -> None:
     gc.freeze()
     gc.set_threshold(_GC_ALLOCATIONS)
     gc.enable()
-    sys.setswitchinterval(_TURN_SECONDS)
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     try:
         _greet(service)
         while await signals.get() == "reload":
@@ -95,16 +95,35 @@ def _greet(service: Service) -> None:
             f"  Watch it at {service.admin_url}/ui, with {token}",
         ]
         click.echo("\n".join(lines))
+    _log_warnings(configuration)
+
+
+def _log_warnings(configuration: Configuration) -> None:
     for event, advice in configuration.warnings.items():
         log(logging.WARNING, event, advice=advice)
 
 
 async def _reload(service: Service, flags: Flags) -> None:
     try:
-        configuration = await asyncio.to_thread(load, flags)
+        configuration = await asyncio.to_thread(load, flags, former_callers=list(service.known_callers))
         await service.reload(configuration)
     except SetupError as error:
-        log(logging.ERROR, "reload_refused", cause=str(error), advice="The old configuration stays in force.")
+        advice = f"The old configuration stays in force.{await _revoke_removed_keys(service, flags)}"
+        log(logging.ERROR, "reload_refused", cause=str(error), advice=advice)
         return
     set_up_logging(configuration.settings.log.format, configuration.settings.log.level)
     log(logging.INFO, "reloaded", policies=[policy.describe() for policy in configuration.policies])
+    _log_warnings(configuration)
+
+
+async def _revoke_removed_keys(service: Service, flags: Flags) -> str:
+    """A leaked key must not outlive a mistake elsewhere in the file. Returns a sentence for the log, if one is due."""
+    keys = service.configuration.settings.keys
+    try:
+        kept = await asyncio.to_thread(keys_still_listed, flags, keys)
+    except SetupError:
+        return " So do all of its keys, since `keys` can't be read." if keys else ""
+    if len(kept) == len(keys):
+        return ""
+    service.keep_only_keys(kept)
+    return f" But the removed keys are revoked: {', '.join(key.name for key in keys if key not in kept)}."

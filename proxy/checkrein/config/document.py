@@ -1,118 +1,122 @@
-"""Reads a configuration file into plain values, however it was saved."""
+"""Reads a configuration file, in YAML 1.2 or JSON, into plain values."""
 
-import codecs
-import json
 import re
-from collections.abc import Hashable
+import warnings
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import Reader, ReaderError
 
 from checkrein.errors import SetupError
 
-# PyYAML refuses a tab even at the end of a line.
+Place = tuple[str | int, ...]
+
+_MAX_VALUES = 200_000
+_MAX_DEPTH = 50
+_TAG = "tag:yaml.org,2002:"
+# YAML allows a tab at the end of a line, but the parser refuses it.
 _TRAILING_TAB = re.compile(r"(?m)(?<![ \t])(?= *\t)[ \t]++(?=\r?$)")
-_MOST_VALUES = 200_000
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+# In `{key: ${NAME}}`, YAML would take the reference's braces for its own. They are masked while it parses.
+_REFERENCE = re.compile(r"\$\{([\w:/.@-]+)\}")
+_MASKED_REFERENCE = re.compile("\ue000([0-9a-f]+)\ue001")
+# Keys and ids such as 0123, 0x1f and 12e345 stay text, since reading them as numbers would change them.
+_PLAIN_NUMBER = re.compile(r"[-+]?(?!0\d)[\d_.]+([eE][-+]?\d{1,2})?")
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.2's scalars: `on` is a word, `1e6` is a number, and `12:30` and dates are text."""
+@dataclass(frozen=True)
+class Document:
+    """The content of a configuration file."""
 
-    yaml_implicit_resolvers = {
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    values: dict[str, Any] = field(default_factory=dict)
+    blanks: tuple[Place, ...] = ()
+    """The keys with nothing after their colon. In `values` they are None, like an explicit `null`."""
 
 
-for _tag, _pattern, _firsts in [
-    ("bool", r"(?:true|True|TRUE|false|False|FALSE)$", "tTfF"),
-    ("int", r"[-+]?(?:0|[1-9][\d_]*)$", "-+0123456789"),
-    ("float", r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d{1,2})$", "-+.0123456789"),
-]:
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), list(_firsts))
-
-
-def encoding_of(opening: bytes) -> str:
-    if found := next((encoding for mark, encoding in _BOMS if opening.startswith(mark)), None):
-        return found
-    if b"\0" in opening[:2]:
-        return "utf-16-be" if opening[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> Document:
+    text = _read_text(path)
     try:
-        raw = path.read_bytes()
-        text = raw.decode(encoding_of(raw))
-    except OSError as error:
-        raise SetupError(f"{path}: can't be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise SetupError(f"{path}: line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    try:
-        document = _parse(text.rstrip("\x1a"))
-    except yaml.MarkedYAMLError as error:
+        values, blanks = _parse(text)
+    except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"line {mark.line + 1}: " if mark else ""
-        hint = "Indent with spaces." if "'\\t'" in str(error.problem) else "Mend the YAML there."
+        hint = "Use spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML there."
         if "\xa0" in text:
             line = text.count("\n", 0, text.index("\xa0")) + 1
             hint = f"Line {line} has a no-break space; make it a plain one."
         raise SetupError(f"{path}: {place}{error.problem}. {hint}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SetupError(f"{path}: not YAML: {str(error).splitlines()[0]}. Mend the file.") from None
-    if not isinstance(document, dict | None):
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise SetupError(f"{path}: not YAML: {str(error).splitlines()[0]}. Correct the file.") from None
+    if not isinstance(values, dict | None):
         raise SetupError(f"{path}: the top level must be a map of settings, such as `listen: 127.0.0.1:4141`.")
-    return document or {}
+    return Document(values or {}, blanks)
 
 
-def _parse(text: str) -> Any:
-    # In `{key: ${NAME}}`, YAML would take the reference's braces for its own.
-    references: list[str] = []
-
-    def hide(found: re.Match[str]) -> str:
-        references.append(found[0])
-        return f"\ue000{len(references) - 1}\ue001"
-
-    def show(value: Any, depth: int = 0) -> Any:
-        if depth > 50 or (budget := left.pop() - 1) < 0:
-            raise ValueError("its aliases expand without end")
-        left.append(budget)
-        if isinstance(value, dict):
-            return {show(str(key), depth + 1): show(member, depth + 1) for key, member in value.items()}
-        if isinstance(value, list):
-            return [show(member, depth + 1) for member in value]
-        if isinstance(value, str) and references:
-            return re.sub("\ue000(\\d+)\ue001", lambda found: references[int(found[1])], value)
-        return value
-
-    left = [_MOST_VALUES]
-    if text.lstrip().startswith("{"):
-        try:
-            return json.loads(text, object_pairs_hook=_without_repeats)  # YAML refuses JSON's tabs.
-        except json.JSONDecodeError:
-            pass  # YAML's flow style begins the same way, and its parser words the error.
-    return show(yaml.load(re.sub(r"\$\{[\w:/.@-]+\}", hide, _TRAILING_TAB.sub("", text)), _Loader))
+def _read_text(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+        return str(Reader(raw).prefix(len(raw))).removesuffix("\0")
+    except OSError as error:
+        raise SetupError(f"{path}: can't be read: {error.strerror}. Check the path.") from None
+    except ReaderError as error:
+        line = raw.count(b"\n", 0, error.position) + 1
+        cause = f"the control character {error.character:#04x}" if error.encoding == "unicode" else "not UTF-8 text"
+        raise SetupError(f"{path}: line {line}: {cause}. Save the file as UTF-8 plain text.") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
-    if len(values) < len(pairs):
-        raise ValueError(f'"{next(key for key, value in pairs if values[key] is not value)}" is given twice')
-    return values
+def _parse(text: str) -> tuple[Any, tuple[Place, ...]]:
+    masked = _REFERENCE.sub(lambda found: f"\ue000{found[1].encode().hex()}\ue001", _TRAILING_TAB.sub("", text))
+    yaml = YAML(typ="safe", pure=True)
+    with warnings.catch_warnings(action="ignore", category=YAMLWarning):  # They would quote lines of the file.
+        roots = [root for root in yaml.compose_all(masked) if root.tag != f"{_TAG}null"]
+    if len(roots) > 1:
+        raise MarkedYAMLError(problem="a second document begins here", problem_mark=roots[1].start_mark)
+    if not roots:
+        return None, ()
+    blanks = _normalize(roots[0])
+    return yaml.constructor.construct_document(roots[0]), blanks
+
+
+def _normalize(root: Node) -> tuple[Place, ...]:
+    """Checks the tree's size and keys, and fixes the type of each scalar. Returns the places that are blank."""
+    blanks: list[Place] = []
+    pending: list[tuple[Node, Place, int]] = [(root, (), 0)]
+    for count, (node, place, depth) in enumerate(pending):
+        if depth > _MAX_DEPTH or count > _MAX_VALUES or len(pending) > 2 * _MAX_VALUES:
+            raise ValueError("it is too large, or its aliases expand without end")
+        if isinstance(node, SequenceNode):
+            pending += [(member, (*place, index), depth + 1) for index, member in enumerate(node.value)]
+        elif isinstance(node, MappingNode):
+            _normalize_keys(node)
+            for key, member in node.value:
+                pending.append((member, place if key.tag == f"{_TAG}merge" else (*place, key.value), depth + 1))
+        elif node.tag == f"{_TAG}null" and not node.value:
+            blanks.append(place)
+        else:
+            _normalize_scalar(node)
+    return tuple(blanks)
+
+
+def _normalize_keys(mapping: MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if not isinstance(key, ScalarNode):
+            raise MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
+        _normalize_scalar(key)
+        if key.value in seen:
+            raise MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+        seen.add(key.value)
+        if key.tag != f"{_TAG}merge":
+            key.tag = f"{_TAG}str"
+
+
+def _normalize_scalar(node: Node) -> None:
+    kind = str(node.tag).removeprefix(_TAG)
+    if kind in ("timestamp", "value") or (kind in ("int", "float") and not _PLAIN_NUMBER.fullmatch(node.value)):
+        node.tag = f"{_TAG}str"
+    text = _MASKED_REFERENCE.sub(lambda found: f"${{{bytes.fromhex(found[1]).decode()}}}", node.value)
+    # JSON writes an emoji as two escapes, and the parser doesn't join them.
+    node.value = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le")

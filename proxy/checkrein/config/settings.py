@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from checkrein.api.durations import Duration
 from checkrein.budget.prices.providers import known_provider
@@ -160,6 +168,8 @@ class UpstreamSettings(Section):
 
 
 class KeySettings(Section):
+    """A caller and its key."""
+
     name: str = Field(pattern=r"^[\w.@-]{1,64}$")
     """The caller's name, which prefixes its session ids. Letters, digits and `_.@-`."""
     key: Secret = Field(repr=False)
@@ -169,6 +179,8 @@ class KeySettings(Section):
 
 
 class AdminSettings(Section):
+    """Access to the admin API and the page."""
+
     token: Secret | None = Field(default=None, repr=False)
     """The token of `/admin` and `/ui`. Default: made at first start, and kept in the state folder."""
     listen: Address | None = None
@@ -178,6 +190,8 @@ class AdminSettings(Section):
 
 
 class SessionSettings(Section):
+    """How requests are grouped into sessions, and how long those are kept."""
+
     fixed: Annotated[str, AfterValidator(_session_id)] | None = None
     """Every request is this one session, whatever it claims."""
     require_id: bool = False
@@ -189,6 +203,8 @@ class SessionSettings(Section):
 
 
 class JournalSettings(Section):
+    """What is recorded of each call."""
+
     content: bool = False
     """Also keep the messages and replies, once each."""
 
@@ -198,18 +214,22 @@ def _by_reason(value: object) -> object:
 
 
 class StopSettings(Section):
+    """What the agent gets when its run is stopped."""
+
     reply: Literal["message", "wrap_up", "error"] = "message"
-    """How a run ends: with the proxy's message, with the model's own last answer, or with a 402."""
+    """How a run ends: with the proxy's message, with a final answer from the model, or with a 402."""
     message: Annotated[dict[str, Template], BeforeValidator(_by_reason)] = {"default": "Stopped: {detail}"}
     """The final text, or a map from reason (or `default`) to text. Takes `{detail}`, `{reason}`, `{tokens}`, `{usd}`
     and `{calls}`."""
     wrap_up_tokens: int = Field(default=1_024, ge=16)
-    """The output that `wrap_up` holds back room for."""
+    """The output that is reserved for the final answer of `wrap_up`."""
     wait: Duration = 0
     """Before a stop, how long to keep the call waiting for an operator to resume the session or grant more."""
 
 
 class LogSettings(Section):
+    """The proxy's own log."""
+
     format: Literal["text", "json"] = "text"
     """`json` writes one object a line."""
     level: Literal["info", "debug", "warning", "error"] = "info"
@@ -282,10 +302,18 @@ class Settings(Section):
     policies: Annotated[list[PolicyEntry], BeforeValidator(_entries)] = [PolicyEntry(use="defaults")]
     """Run in this order. A list replaces the default one."""
 
+    _had_keys: bool = PrivateAttr(default=False)
+
+    def model_post_init(self, context: Any) -> None:
+        self._had_keys = bool(self.keys or (context or {}).get("had_keys"))
+
     @property
     def requires_keys(self) -> bool:
-        """Whether every caller must send a key, be it from `keys` or an issued one."""
-        return bool(self.keys) or self.admin.issue_keys
+        """Whether every caller must send a key, be it from `keys` or an issued one.
+
+        A reload that removes the last key locks everyone out. It never opens the proxy to all.
+        """
+        return bool(self.keys) or self._had_keys or self.admin.issue_keys
 
     @model_validator(mode="after")
     def _fallbacks_are_usable(self) -> Self:
@@ -296,7 +324,9 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _keys_are_safe(self) -> Self:
+    def _keys_are_safe(self, info: ValidationInfo) -> Self:
+        if (info.context or {}).get("is_partial"):
+            return self  # The other sections were not read, so there is nothing to compare with.
         if len({key.key for key in self.keys}) < len(self.keys):
             raise ValueError("keys: two callers have the same key. Give each its own")
         if len({(key.name, key.team) for key in self.keys}) > len({key.name for key in self.keys}):

@@ -10,8 +10,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
-import yaml
 from pydantic import Field, TypeAdapter, ValidationError
+from ruamel.yaml import YAML
 
 from checkrein.api.policy import Policy
 from checkrein.digests import digest
@@ -30,12 +30,12 @@ def installed_policies() -> dict[str, EntryPoint]:
 
 @functools.cache
 def ready_made_lists() -> dict[str, list[PolicyEntry]]:
-    lists = yaml.safe_load(files(__package__).joinpath("lists.yaml").read_text(encoding="utf-8"))
+    lists = YAML(typ="safe").load(files(__package__).joinpath("lists.yaml").read_bytes())
     return {name: [PolicyEntry.model_validate(entry) for entry in entries] for name, entries in lists.items()}
 
 
 def build_policies(entries: Sequence[tuple[str, PolicyEntry]], folder: Path) -> list[ConfiguredPolicy]:
-    """Each entry comes with the words for its place, for messages."""
+    """Each entry comes with a description of where it was written, for error messages."""
     built: list[ConfiguredPolicy] = []
     for place, entry in _unfolded(entries):
         try:
@@ -95,7 +95,9 @@ def _build(entry: PolicyEntry, folder: Path, taken: set[str]) -> ConfiguredPolic
     except ValidationError as error:
         raise SetupError(describe_validation_error(error, kind, PolicyEntry.model_fields)) from None
     except Exception as error:
-        raise SetupError(f"it can't be set up: {_describe(error)}. Mend the policy.") from None
+        raise SetupError(f"it can't be set up: {_describe(error)}. Fix the policy.") from None
+    if built.limits and (empty := next((setting for setting, value in own.items() if value is None), None)):
+        raise SetupError(f"{empty}: is empty, so it would limit nothing. Give it a value, or remove the key.")
     if built.limits and entry.holdout:
         raise SetupError("holdout: the sessions that are held out would have no limit. Remove it, or use `shadow`.")
     return built
@@ -125,7 +127,7 @@ def load_class(use: str, folder: Path) -> type[Policy]:
         else:
             module = {name: installed_policies()[use].load()}
     except Exception as error:
-        raise SetupError(f"it can't be imported: {_describe(error)}. Install or mend it.") from None
+        raise SetupError(f"it can't be imported: {_describe(error)}. Install or fix it.") from None
     policies = {key: kind for key, kind in module.items() if isinstance(kind, type) and issubclass(kind, Policy)}
     if name not in policies:
         hint = "It must subclass checkrein.Policy." if name in module else suggest(name, policies.keys() - {"Policy"})

@@ -1,6 +1,7 @@
 """A running proxy: its listeners and store, and how it starts, reloads and shuts down."""
 
 import asyncio
+import dataclasses
 import errno
 import logging
 import socket
@@ -14,12 +15,13 @@ from checkrein.budget.calibration import Calibration
 from checkrein.budget.prices.price_map import load_price_map
 from checkrein.budget.reservations import Reservations
 from checkrein.config.load import Configuration
-from checkrein.config.settings import split_address
+from checkrein.config.settings import KeySettings, split_address
 from checkrein.config.state import state_folder, stored_admin_token
 from checkrein.errors import ProxyError, SetupError
 from checkrein.runtime import Runtime
 from checkrein.server.operator_routes import ROOTS, OperatorRoutes, error_response
 from checkrein.server.provider_routes import ProviderRoutes
+from checkrein.sessions.ids import Caller
 from checkrein.store import open_store
 from checkrein.telemetry.logs import log
 from checkrein.telemetry.metrics import Metrics
@@ -33,6 +35,8 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class Service:
+    """One proxy, from `start` to `close`. Its store and listeners outlive a reload; its `Runtime` does not."""
+
     # Set by `start`.
     reservations: Reservations
     runtime: Runtime
@@ -47,6 +51,8 @@ class Service:
         self.metrics = Metrics(with_callers=configuration.settings.requires_keys)
         self.metrics.in_flight.set_function(lambda: self._in_flight)
         self.requests = 0
+        self.known_callers: set[Caller] = set()
+        """Every caller that `keys` has listed since the start."""
         self._calibration = Calibration()
         self._in_flight = 0
         self.draining = False
@@ -82,6 +88,7 @@ class Service:
         routes = await asyncio.to_thread(connect, settings, secrets)
         runtime = self.runtime = Runtime(configuration, routes, self.reservations, self.metrics, self._calibration)
         self.configuration, self.reservations.lease = configuration, settings.lease
+        self.known_callers |= {Caller(key.name, key.team) for key in settings.keys}
         self.operations = Operations(self.reservations.store, shared_limits(configuration))
         self._providers = ProviderRoutes(runtime)
         self._operators = OperatorRoutes(runtime, self.operations, token)
@@ -142,6 +149,13 @@ class Service:
         retired = self.runtime
         await self._install(configuration)
         self.reservations.in_background(_close_when_idle(retired))
+
+    def keep_only_keys(self, keys: list[KeySettings]) -> None:
+        """Revokes the other configured keys, and changes nothing else."""
+        settings = self.configuration.settings.model_copy(update={"keys": keys})
+        self.configuration = dataclasses.replace(self.configuration, settings=settings)
+        self.runtime.settings = settings
+        self._providers = ProviderRoutes(self.runtime)
 
     async def close(self, *, log_totals: bool = True) -> None:
         self.draining = True
