@@ -46,7 +46,8 @@ class Rewrite(Policy):
         return self
 
     def rewrite(self, message: Message) -> str | Awaitable[str] | None:
-        if self.target not in ("all", message.kind) and (message.kind, self.target) != ("task", "user"):
+        kind = "user" if message.repeated else message.kind  # A person may have said it again.
+        if self.target not in ("all", kind) and (kind, self.target) != ("task", "user"):
             return None
         if self.pattern is not None:
             return _substitute(self.pattern, self.replace or "", message.text) if message.text else None

@@ -58,7 +58,7 @@ def test_savings_add_up_by_policy(replay):
         "messages": [user("Test."), *step("test", {}, noisy), *step("lint", {}, "ok"), assistant("Done.")],
     }
     (played,) = replay(json.dumps(run))["runs"]
-    saved = 2 * (count_tokens(noisy) - count_tokens("ok\n" * 50))
+    saved = 2 * (count_tokens(noisy) - count_tokens("ok\n" * 50 + "[colour codes removed]\n"))
     assert played["saved"] == {"tool_output": saved} and played["tokens_before"] - played["tokens_after"] == saved
 
 

@@ -160,8 +160,10 @@ def test_run_passes_signals_and_the_terminal_and_warns_if_no_call_came(tmp_path,
     assert process.returncode == 128 + getattr(signal, name)
 
 
-def test_only_codex_gets_flags():
+def test_only_codex_gets_codex_flags():
     environment = {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "OPENAI_API_KEY": "x"}
-    assert connected_command(["grep", "codex", "notes"], environment) == ["grep", "codex", "notes"]
-    connected = connected_command(["npx", "@openai/codex@1", "exec", "Go."], environment)
-    assert 'model_providers.checkrein.base_url="http://127.0.0.1:1/v1"' in connected and connected[-1] == "Go."
+    for other in (["grep", "codex", "notes"], ["timeout", "1h", "aider", "--model", "claude"]):
+        with connected_command(other, environment) as connected:
+            assert connected == other
+    with connected_command(["npx", "-y", "@openai/codex@1", "exec", "Go."], environment) as connected:
+        assert 'model_providers.checkrein.base_url="http://127.0.0.1:1/v1"' in connected and connected[-1] == "Go."

@@ -89,7 +89,10 @@ def test_flags_win_over_the_file(loaded):
         "http://127.0.0.1:1/v1",
     )
     assert described(configuration) == ["budget (tokens=900000, usd=2)"]
-    assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == ["final_answer", "budget (usd=1)"]
+    assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == [
+        "final_answer",
+        "budget (tokens=500000, usd=1)",
+    ]
 
 
 DEFAULTS = ["tracebacks", "tool_output", "errors", "loops", "final_answer"]

@@ -66,6 +66,14 @@ def test_all_reaches_every_kind_of_message():
     assert "sk-" not in forwarded and forwarded.count("[key]") == 7
 
 
+def test_a_user_message_that_keeps_coming_back_is_still_edited():
+    again = [assistant("Done."), user("That is not done yet. Please try again, and use the key sk-abc this time.")]
+
+    forwarded = str(run(Rewrite(target="user", pattern="sk-abc", replace="[key]"), [user("Go."), *again * 4]).forwarded)
+
+    assert forwarded.count("[key]") == 4
+
+
 def test_an_empty_replacement_deletes():
     assert changed(Rewrite(pattern=" it", replace="")) == ["Find."]
 

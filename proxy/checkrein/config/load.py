@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -171,15 +171,19 @@ def _refuse_blanks(settings: Settings, blanks: Sequence[Place], file: Path | Non
 
 def _is_none(value: object, place: Place) -> bool:
     for part in place:
-        members = dict(enumerate(value) if isinstance(value, list) else value) if _has_members(value) else {}
+        members = _members(value)
         if part not in members:
             return False
         value = members[part]
     return value is None
 
 
-def _has_members(value: object) -> TypeGuard[Any]:
-    return isinstance(value, list | dict | BaseModel)
+def _members(value: object) -> dict[Any, object]:
+    if isinstance(value, list):
+        return dict(enumerate(value))
+    if isinstance(value, BaseModel):
+        return dict(iter(value))
+    return value if isinstance(value, dict) else {}
 
 
 def _check_callers(callers: Sequence[Caller], policies: Sequence[ConfiguredPolicy], file: Path | None) -> None:

@@ -23,6 +23,7 @@ from checkrein.server.operator_routes import ROOTS, OperatorRoutes, error_respon
 from checkrein.server.provider_routes import ProviderRoutes
 from checkrein.sessions.ids import Caller
 from checkrein.store import open_store
+from checkrein.store.base import Store
 from checkrein.telemetry.logs import log
 from checkrein.telemetry.metrics import Metrics
 from checkrein.tokens.count import find_vocabulary, load_vocabulary
@@ -60,17 +61,19 @@ class Service:
         """Set to stop waiting for calls in flight."""
         self._runners: list[web.ServerRunner] = []
 
-    async def start(self) -> None:
+    async def start(self, shared_store: Store | None = None) -> None:
+        """Opens the configuration's store, unless it is given one that another service has opened."""
         settings = self.configuration.settings
         listeners = [_bind(settings.listen, "--listen")]
         if settings.admin.listen:
             listeners.append(_bind(settings.admin.listen, "admin.listen"))
-        store = await open_store(self.configuration.store_url)
+        store = shared_store or await open_store(self.configuration.store_url)
         self.reservations = Reservations(store, self.metrics, settings.lease)
         try:
             await self._install(self.configuration)
         except SetupError:
-            await store.close()
+            if not shared_store:
+                await store.close()
             raise
         find_vocabulary()
         load_price_map(state_folder())
@@ -122,6 +125,9 @@ class Service:
             return await self._serve_operator(request)
         if path.endswith(("/api/hello", "/favicon.ico")):
             return web.Response()  # Claude Code's probe, and a browser's habit.
+        settings = self.configuration.settings
+        if settings.requires_keys and not (settings.keys or settings.admin.issue_keys):
+            return error_response(ProxyError(401, "invalid_api_key", "Every key of this proxy has been revoked."))
         routes = self._providers
         self.requests += request.method == "POST"
         self._in_flight += 1
