@@ -5,6 +5,8 @@ The path of a request says which format it wants, so one server stands in for al
 
 import asyncio
 import json
+import socket
+import ssl
 import struct
 import zlib
 from dataclasses import dataclass, field
@@ -39,11 +41,15 @@ class Turn:
     """The share of `output` that was thinking."""
     billed: bool = True
     """Whether usage is reported."""
+    more_usage: dict = field(default_factory=dict)
+    """Further fields of the usage, in Azure's and Anthropic's formats."""
+    gate: asyncio.Event | None = None
+    """A stream waits for this after its text."""
     status: int = 200
     error: str = "The provider says no."
     fault: str = ""
     """After the text: `end` closes cleanly, `drop` cuts the connection, `error` sends an error, `hang` waits.
-    Before any reply: `silent` waits, `slam` cuts the connection."""
+    Before any reply: `silent` waits, `slam` cuts the connection, `reset` resets it."""
 
 
 @dataclass
@@ -62,14 +68,15 @@ class Provider:
     called: asyncio.Event = field(default_factory=asyncio.Event)
     hung_up: asyncio.Event = field(default_factory=asyncio.Event)
     url: str = ""
+    tls: ssl.SSLContext | None = None
 
     async def __aenter__(self):
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self.tls).start()
+        self.url = f"http{'s' * bool(self.tls)}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *_):
@@ -98,7 +105,7 @@ class Provider:
         dialect = next((d for mark, d in _DIALECTS if mark in path), None)
         if dialect is None:
             raise web.HTTPNotFound
-        if turn.fault in ("silent", "slam"):
+        if turn.fault in ("silent", "slam", "reset"):
             await self._fail(request, turn.fault)
         if turn.status != 200:
             return web.json_response(dialect.error(turn), status=turn.status, headers={"Retry-After": "7"})
@@ -110,6 +117,8 @@ class Provider:
         response = web.StreamResponse(headers={"Content-Type": dialect.stream_type})
         await response.prepare(request)
         await response.write(b"".join(dialect.opening(turn)))
+        if turn.gate:
+            await turn.gate.wait()
         if turn.fault == "error":
             await response.write(dialect.stream_error(turn))
         elif turn.fault in ("drop", "hang"):
@@ -120,7 +129,10 @@ class Provider:
         return response
 
     async def _fail(self, request, fault):
-        if fault in ("drop", "slam"):
+        if fault == "reset":
+            no_linger = struct.pack("ii", 1, 0)
+            request.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        if fault in ("drop", "slam", "reset"):
             request.transport.close()
         try:
             await asyncio.Event().wait()
@@ -271,6 +283,7 @@ class _Azure:
         message = {"role": "assistant", "content": "".join(turn.text) or None} | (
             {"tool_calls": calls} if calls else {}
         )
+        message |= {"reasoning_content": turn.thought} if turn.thought else {}
         choice = {"index": 0, "message": message, "finish_reason": self._finish(turn), "content_filter_results": {}}
         return self._envelope("chat.completion", [choice]) | ({"usage": self._usage(turn)} if turn.billed else {})
 
@@ -281,6 +294,8 @@ class _Azure:
             {"id": "", "object": "", "created": 0, "model": "", "choices": [], "prompt_filter_results": filters}
         )
         yield self._chunk({"role": "assistant", "content": ""})
+        if turn.thought:
+            yield self._chunk({"reasoning_content": turn.thought})
         for text in turn.text:
             yield self._chunk({"content": text})
 
@@ -316,7 +331,7 @@ class _Azure:
             "total_tokens": turn.input + turn.cache_read + turn.output,
             "prompt_tokens_details": {"cached_tokens": turn.cache_read},
             "completion_tokens_details": {"reasoning_tokens": turn.reasoning},
-        }
+        } | turn.more_usage
 
 
 class _Anthropic:
@@ -350,7 +365,7 @@ class _Anthropic:
             deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
             yield from self._block(bool(turn.thought) + bool(turn.text) + at, self._call(number, at, name, {}), deltas)
         delta = {"stop_reason": _stop_reason(turn), "stop_sequence": None}
-        yield self._event("message_delta", delta=delta, usage={"output_tokens": turn.output})
+        yield self._event("message_delta", delta=delta, usage={"output_tokens": turn.output} | turn.more_usage)
         yield self._event("message_stop")
 
     def _call(self, number, at, name, arguments):
@@ -375,7 +390,7 @@ class _Anthropic:
                 "ephemeral_1h_input_tokens": turn.long_cache_write,
             },
             "output_tokens": output,
-        }
+        } | turn.more_usage
         head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
         return head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
 

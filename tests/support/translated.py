@@ -25,11 +25,11 @@ SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 CALLS = (("weather", {"city": "Oslo"}), ("weather", {"city": "Lima"}))
 
 
-def make_upstream(arguments, models):
+def make_upstream(arguments, models, **options):
     # Imported here, so that collecting the tests doesn't load LiteLLM.
     from checkrein.upstream.translated import TranslatedUpstream
 
-    return TranslatedUpstream(arguments, models)
+    return TranslatedUpstream(arguments, models, **options)
 
 
 @dataclass
@@ -160,7 +160,8 @@ async def hear_messages(client, stream, request):
     calls, usage = [block for block in reply.content if block.type == "tool_use"], reply.usage
     results = [{"type": "tool_result", "tool_use_id": call.id, "content": "sunny"} for call in calls]
     cache = (usage.cache_read_input_tokens, usage.cache_creation_input_tokens)
-    turns = [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
+    content = [block.model_dump(exclude_none=True) for block in reply.content]
+    turns = [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
     return Heard(
         "".join(block.text for block in reply.content if block.type == "text"),
         [(call.name, call.input) for call in calls],

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ssl
 
 from checkrein.upstream import http
 from checkrein.upstream.interface import UpstreamRequest
@@ -42,3 +43,9 @@ async def call(url, body=b"{}", timeout=30, **options):
     upstream = http.HttpUpstream("test", url, None, timeout, (), **options)
     ((_, received),) = await exchanges(upstream, UpstreamRequest("chat", "/chat/completions", body))
     return received
+
+
+def server_context(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    return context

@@ -4,11 +4,8 @@ import asyncio
 import contextlib
 import gzip
 import os
-import shutil
 import socket
-import ssl
 import struct
-import subprocess
 import sys
 import threading
 import time
@@ -23,9 +20,11 @@ from yarl import URL
 from checkrein.errors import ProxyError, SetupError
 from checkrein.upstream import connections, http, pool
 from checkrein.upstream.interface import UpstreamRequest
+from tests.support.hosted import HostedProxy
 from tests.support.model import Turn
+from tests.support.providers import Provider
 from tests.support.proxy import Proxy
-from tests.upstream.sockets import call, exchanges, listening
+from tests.upstream.sockets import call, exchanges, listening, server_context
 from tests.wire.traffic import PATHS, each_api, events, question, shared_line, streamed_or_not, worded
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
@@ -327,21 +326,17 @@ async def test_http_proxy_is_given_the_whole_url(environment):
     assert b"Proxy-Authorization: Basic bWU6c2VjcmV0" in seen[0]
 
 
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl to make a certificate")
-    path = tmp_path_factory.mktemp("tls") / "provider.pem"
-    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=provider.test"
-    names = ["-addext", "subjectAltName=DNS:provider.test,IP:127.0.0.1", "-keyout", path, "-out", path]
-    subprocess.run(["openssl", "req", *options.split(), *names], check=True, capture_output=True)
-    return path
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_a_private_authority_is_trusted_only_for_the_upstream_that_names_it(tmp_path, certificate, trusted):
+    def status(url):
+        upstreams = [{"url": url, "models": ["a"], "ca_file": str(certificate)}, {"url": url, "models": ["b"]}]
+        with HostedProxy(tmp_path, upstreams=upstreams) as proxy:
+            body = question("chat") | {"model": "a" if trusted else "b"}
+            reply = proxy.http.post(proxy.base_url() + PATHS["chat"], json=body)
+            return reply.status_code, "`ca_file`" in reply.text
 
-
-def server_context(certificate):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate)
-    return context
+    async with Provider(tls=server_context(certificate)) as provider:
+        assert await asyncio.to_thread(status, provider.url) == ((200, False) if trusted else (502, True))
 
 
 async def test_a_real_proxy_keeps_its_tls_connection_and_trusts_ssl_cert_file(tmp_path, certificate):

@@ -579,7 +579,7 @@ def allow_only_loopback(event, arguments):
 
 sys.addaudithook(allow_only_loopback)
 from tests.support.providers import Provider, Turn
-from checkrein.upstream.interface import Outgoing
+from checkrein.upstream.interface import UpstreamRequest
 from checkrein.upstream.translated import TranslatedUpstream
 
 async def main():
@@ -589,7 +589,8 @@ async def main():
                 upstream = TranslatedUpstream(provider.arguments(name), [model])
                 for stream in (True, False):
                     body = {"input": "Hi", "stream": stream, "reasoning": {"effort": "low"}}
-                    answer = await upstream.send(Outgoing("responses", "/responses", json.dumps(body).encode(), model))
+                    request = UpstreamRequest("responses", "/responses", json.dumps(body).encode(), model)
+                    answer = await upstream.send(request)
                     assert answer.status == turn.status
                     while await answer.read():
                         pass

@@ -1,6 +1,7 @@
 """The official clients, through a real proxy with `litellm:` upstreams, to servers in the providers' own formats."""
 
 import asyncio
+import signal
 
 import anthropic
 import openai
@@ -100,3 +101,24 @@ async def test_a_client_that_leaves_ends_the_call_and_is_charged_its_input(proxy
 async def test_the_models_that_have_a_name_are_listed(proxy, api):
     async with client_for(proxy, api, "listing") as client:
         assert [model.id async for model in client.models.list()] == ["fast"]
+
+
+async def test_a_stream_that_began_after_a_reload_outlives_one_from_before_it(proxy, provider):
+    gates = asyncio.Event(), asyncio.Event()
+    play(provider, *(Turn(gate=gate) for gate in gates))
+
+    async def text(stream):
+        return "".join([chunk.choices[0].delta.content or "" async for chunk in stream if chunk.choices])
+
+    async with client_for(proxy, "chat", "two-streams") as client:
+        request = {"model": MODELS["gemini"], "stream": True} | opening("chat") | {"max_completion_tokens": 50}
+        first = await client.chat.completions.create(**request)
+        reloads = proxy.log.count("reloaded")
+        proxy.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: proxy.log.count("reloaded") > reloads)
+        second = await client.chat.completions.create(**request)
+        gates[0].set()
+        assert await text(first) == "Hello there."
+        await asyncio.sleep(0.5)  # The old configuration closes once it is idle.
+        gates[1].set()
+        assert await asyncio.wait_for(text(second), 20) == "Hello there."

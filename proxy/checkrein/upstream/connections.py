@@ -38,15 +38,23 @@ def proxy_for(url: URL) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
+def read_authorities(ca_file: Path, upstream: str) -> str:
+    """The certificates in a PEM file. They are ASCII, and what else the file holds is a comment."""
+    try:
+        text = ca_file.read_text("ascii", errors="ignore")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+        return text
+    except (ssl.SSLError, ValueError):
+        cause = "it holds no PEM certificate"
+    except OSError as error:
+        cause = str(error.strerror)
+    raise SetupError(f"The `ca_file` of {upstream}, {ca_file}, can't be used: {cause}.")
+
+
 def trusting(ca_file: Path, upstream: str) -> ssl.SSLContext:
     """A TLS context that trusts the authorities in a PEM file, and the system's too."""
     context = ssl.create_default_context()
-    try:
-        context.load_verify_locations(cadata=ca_file.read_text("ascii", errors="ignore"))
-    except (OSError, ValueError) as error:
-        is_unreadable = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
-        cause = error.strerror if is_unreadable and isinstance(error, OSError) else "it holds no PEM certificate"
-        raise SetupError(f"The `ca_file` of {upstream}, {ca_file}, can't be used: {cause}.") from None
+    context.load_verify_locations(cadata=read_authorities(ca_file, upstream))
     return context
 
 

@@ -10,19 +10,23 @@ import re
 import sys
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from checkrein.errors import ProxyError, SetupError, bad_request
 from checkrein.tokens.count import count_tokens
 from checkrein.upstream.interface import UpstreamRequest, UpstreamResponse
 from checkrein.upstream.translation.allowed import Json, chat_fields, drop_cache_marks, embedding_fields, refuse
-from checkrein.upstream.translation.answers import StreamedAnswer, WholeAnswer
+from checkrein.upstream.translation.bodies import StreamedResponse, WholeResponse
 from checkrein.upstream.translation.chat import ChatReply, embeddings_reply
+from checkrein.upstream.translation.clients import SharedClients
 from checkrein.upstream.translation.failures import Failures
+from checkrein.upstream.translation.history import fit_history
 from checkrein.upstream.translation.messages import MessagesReply, messages_as_chat
 from checkrein.upstream.translation.models import ModelNames, listing, not_allowed
-from checkrein.upstream.translation.replies import Reply
+from checkrein.upstream.translation.replies import BESIDE_TOKENS, Reply
 from checkrein.upstream.translation.responses_reply import ResponsesReply
 from checkrein.upstream.translation.responses_request import offered_tools, responses_as_chat
+from checkrein.wire import APIS
 
 
 def _import_litellm() -> Any:
@@ -53,6 +57,7 @@ def _import_litellm() -> Any:
 
 
 litellm = _import_litellm()
+_clients = SharedClients(litellm)
 
 _ROUTES = ("/chat/completions", "/responses", "/messages", "/messages/count_tokens", "/embeddings")
 _DEFAULTS = {"timeout": 600, "drop_params": True}
@@ -77,27 +82,37 @@ _MEDIA_TOKENS = 1_600
 class TranslatedUpstream:
     """`arguments` is the upstream's `litellm:` map, and `models` its globs. A request's headers are never used.
 
-    `listed` are the names that `/models` gives, since LiteLLM can't ask most providers for theirs.
+    `listed` are the names that `/models` gives, since LiteLLM can't ask most providers for theirs. `authorities` are
+    further certificates to trust, as PEM. LiteLLM has one such setting, so all upstreams must be given the same.
     """
 
     def __init__(
-        self, arguments: Mapping[str, object], models: Sequence[str] = ("*",), listed: Sequence[str] = ()
+        self,
+        arguments: Mapping[str, object],
+        models: Sequence[str] = ("*",),
+        listed: Sequence[str] = (),
+        authorities: str = "",
     ) -> None:
         for name in _NOT_ARGUMENTS:
             if arguments.get(name):
                 raise SetupError(f"litellm: `{name}` would change what is called behind a budget's back. Remove it.")
         if any(name.startswith("vertex_") for name in (*arguments, *models)) and not arguments.get("api_key"):
             _require_google_auth()
+        _clients.check(authorities)
+        self._authorities = authorities
         self._arguments = _DEFAULTS | dict(arguments) | _ONE_CALL
         self._names = ModelNames(arguments, models)
         self._failures = Failures(arguments)
         self._listed = listed
-        self._streams: set[StreamedAnswer] = set()
+        self._streams: set[StreamedResponse] = set()
 
     async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
+        if outgoing.api == "gemini":
+            refuse("a request of Gemini's API", "Use an upstream with a `url`, or call it through another API.")
         if (outgoing.method, outgoing.path) == ("GET", "/models"):
-            return WholeAnswer(listing(self._listed))
-        if outgoing.method != "POST" or outgoing.path not in _ROUTES:
+            return WholeResponse(listing(self._listed))
+        path = _route_of(outgoing)
+        if outgoing.method != "POST" or path not in _ROUTES:
             raise bad_request(
                 f"A `litellm:` upstream serves only GET /models and POST {', '.join(_ROUTES)}. "
                 f"{outgoing.method} {outgoing.path[:200]} needs a `url:` upstream.",
@@ -105,13 +120,14 @@ class TranslatedUpstream:
             )
         request = _parse(outgoing.body)
         model = outgoing.model or str(request.get("model") or "")
-        if outgoing.path == "/messages/count_tokens":
+        if path == "/messages/count_tokens":
             fields = chat_fields(messages_as_chat(request))
-            return WholeAnswer({"input_tokens": await asyncio.to_thread(_estimate, fields)})
+            return WholeResponse({"input_tokens": await asyncio.to_thread(_estimate, fields)})
+        await _clients.acquire(self, self._authorities)
         try:
-            if outgoing.path == "/embeddings":
+            if path == "/embeddings":
                 return await self._embed(model, request)
-            return await self._complete(outgoing.path, model, request)
+            return await self._complete(path, model, request)
         except ProxyError:
             raise
         except Exception as error:
@@ -122,9 +138,7 @@ class TranslatedUpstream:
         for stream in streams:
             stream.close()
         await asyncio.gather(*(stream.task for stream in streams), return_exceptions=True)
-        await litellm.close_litellm_async_clients()
-        # It would hand the closed clients out again.
-        litellm.in_memory_llm_clients_cache.flush_cache()
+        await _clients.release(self)
 
     async def _complete(self, path: str, model: str, request: Json) -> UpstreamResponse:
         chat, reply = _as_chat(path, model, request)
@@ -134,13 +148,16 @@ class TranslatedUpstream:
         _fit(call, supported)
         if provider not in _TAKE_CACHE_MARKS and "claude" not in name:
             drop_cache_marks(call)
+        # With a base URL, `openai` stands for any server that copies OpenAI's API.
+        is_copy = provider == "openai" and _is_elsewhere(call)
+        call["messages"] = fit_history(call["messages"], "" if is_copy else provider, is_translated=chat is not request)
         if not request.get("stream"):
-            return WholeAnswer(reply.whole(_plain(await litellm.acompletion(**call))))
-        answer = StreamedAnswer(self._events(call, reply))
-        self._streams.add(answer)
-        answer.task.add_done_callback(lambda _: self._streams.discard(answer))
-        await answer.start()
-        return answer
+            return WholeResponse(reply.whole(_plain(await litellm.acompletion(**call))))
+        response = StreamedResponse(self._events(call, reply))
+        self._streams.add(response)
+        response.task.add_done_callback(lambda _: self._streams.discard(response))
+        await response.start()
+        return response
 
     async def _events(self, call: Json, reply: Reply) -> AsyncGenerator[bytes]:
         stream = await litellm.acompletion(**call, stream=True, stream_options={"include_usage": True})
@@ -148,6 +165,8 @@ class TranslatedUpstream:
         try:
             async for chunk in stream:
                 fields = _plain(chunk)
+                if "usage" in fields:
+                    _restore_stated(fields["usage"], stream.chunks)
                 if any(choice.get("finish_reason") for choice in fields["choices"]):
                     finished = any(getattr(stream, name, None) for name in _PROOF_OF_END)
                     if not finished:
@@ -167,7 +186,7 @@ class TranslatedUpstream:
 
     async def _embed(self, model: str, request: Json) -> UpstreamResponse:
         result = await litellm.aembedding(**self._call(self._route(model)[0], embedding_fields(request)))
-        return WholeAnswer(embeddings_reply(_plain(result), model, packed=request.get("encoding_format") == "base64"))
+        return WholeResponse(embeddings_reply(_plain(result), model, packed=request.get("encoding_format") == "base64"))
 
     def _route(self, model: str) -> tuple[str, str, str]:
         """The name to call, and the model and provider that LiteLLM makes of it."""
@@ -189,6 +208,18 @@ class TranslatedUpstream:
         if limits:
             call[limits[-1][1]] = min(limits)[0]
         return call
+
+
+def _route_of(outgoing: UpstreamRequest) -> str:
+    """A model call may come under a prefix, such as Azure's `/openai/deployments/NAME`."""
+    own = APIS[outgoing.api].path
+    return own if outgoing.model and outgoing.path.lower().endswith(own) else outgoing.path
+
+
+def _is_elsewhere(call: Json) -> bool:
+    given = (call.get("api_base"), call.get("base_url"), os.getenv("OPENAI_BASE_URL"), os.getenv("OPENAI_API_BASE"))
+    host = urlsplit(str(next(filter(None, given), "https://api.openai.com"))).hostname or ""
+    return not host.endswith(".openai.com")
 
 
 def _require_google_auth() -> None:
@@ -242,6 +273,18 @@ def _plain(result: Any) -> Json:
         if choice.get("provider_specific_fields", {}).get("native_finish_reason") == "MAX_TOKENS":
             choice["finish_reason"] = "length"
     return fields
+
+
+def _restore_stated(usage: Json, received: Sequence[Any]) -> None:
+    """Puts the provider's own words on the cost, from the chunks that LiteLLM received, into a stream's usage.
+
+    LiteLLM drops some of them, and fills in `cost` from its own price list, which would overrule the user's `prices`.
+    """
+    usage.pop("cost", None)
+    for chunk in received:
+        if stated := getattr(chunk, "usage", None):
+            fields = stated if isinstance(stated, dict) else stated.model_dump(exclude_none=True, warnings=False)
+            usage.update({name: fields[name] for name in BESIDE_TOKENS if fields.get(name) is not None})
 
 
 def _estimate(value: object) -> int:

@@ -12,6 +12,8 @@ _MESSAGE_FIELDS = ("role", "content", "refusal", "reasoning_content", "thinking_
 
 
 class ChatReply:
+    """Writes a reply of Chat Completions, whole or as chunks."""
+
     def __init__(self, model: str) -> None:
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
         self._bill: Bill | None = None
@@ -61,12 +63,4 @@ def _message(message: Json) -> Json:
 
 
 def _usage(bill: Bill) -> Json:
-    return {
-        "usage": {
-            "prompt_tokens": bill.input,
-            "completion_tokens": bill.output,
-            "total_tokens": bill.input + bill.output,
-            "prompt_tokens_details": {"cached_tokens": bill.cache_read, "cache_write_tokens": bill.cache_write},
-            "completion_tokens_details": {"reasoning_tokens": bill.reasoning},
-        }
-    }
+    return {"usage": bill.as_openai("prompt_tokens", "completion_tokens")}

@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+import aiohttp
 import httpx
 
 from checkrein.errors import ProxyError
+from checkrein.upstream.connections import CERTIFICATE_ADVICE
 from checkrein.upstream.interface import Headers
-from checkrein.upstream.translation.answers import WholeAnswer
+from checkrein.upstream.translation.bodies import WholeResponse
 from checkrein.wire.messages.reply import error_type
 
 _SECRET_NAME = re.compile(r"key|secret|token|password|credential|authorization|headers", re.IGNORECASE)
@@ -18,21 +21,25 @@ _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 
 
 class Failures:
+    """Turns an exception of LiteLLM's into a reply or a `ProxyError`, with no secret in its words."""
+
     def __init__(self, arguments: Mapping[str, object]) -> None:
         # LiteLLM looks in the environment for what the arguments leave out. A short value there is a switch.
         secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 12}
         secrets.update(_strings([value for name, value in arguments.items() if _SECRET_NAME.search(name)]))
         self._secrets = sorted((secret for secret in secrets if len(secret) >= 4), key=len, reverse=True)
 
-    def before_reply(self, api: str, error: Exception) -> WholeAnswer:
+    def before_reply(self, api: str, error: Exception) -> WholeResponse:
         """The provider's refusal, or LiteLLM's, as an answer. Raises `ProxyError` if there was none."""
         causes = list(_causes(error))
         for cause in reversed(causes):
             if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code >= 400:
                 headers = [(name, value) for name, value in cause.response.headers.items() if name in _RETRY_HEADERS]
                 return self._refusal(api, cause.response.status_code, *_stated(causes), headers)
-        if any(isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout) for cause in causes):
+        if _never_connected(causes):
             message = f"The provider can't be reached: {self._describe(causes)}"
+            if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+                message += f". {CERTIFICATE_ADVICE}"
             raise ProxyError(502, "upstream_unreachable", message, retry=True) from None
         # 500 is what LiteLLM calls everything that it doesn't know.
         status = getattr(error, "status_code", 500)
@@ -46,11 +53,11 @@ class Failures:
             return ProxyError(504, "upstream_timeout", "The provider did not answer in time.", retry=True)
         return ProxyError(502, "upstream_broke", f"The call to the provider broke off: {self._describe(causes)}")
 
-    def _refusal(self, api: str, status: int, message: str, code: str | None, headers: Headers) -> WholeAnswer:
+    def _refusal(self, api: str, status: int, message: str, code: str | None, headers: Headers) -> WholeResponse:
         error = {"type": error_type(status), "message": self._scrub(message)}
         if api == "messages":
-            return WholeAnswer({"type": "error", "error": error}, status, headers)
-        return WholeAnswer({"error": {**error, "param": None, "code": code and self._scrub(code)}}, status, headers)
+            return WholeResponse({"type": "error", "error": error}, status, headers)
+        return WholeResponse({"error": {**error, "param": None, "code": code and self._scrub(code)}}, status, headers)
 
     def _describe(self, causes: list[BaseException]) -> str:
         return self._scrub(next((str(cause) for cause in reversed(causes) if str(cause)), type(causes[0]).__name__))
@@ -69,6 +76,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
+
+
+def _never_connected(causes: list[BaseException]) -> bool:
+    # LiteLLM reports some of aiohttp's errors on an open connection, such as a reset, as httpx's `ConnectError`.
+    if beneath := [cause for cause in causes if isinstance(cause, aiohttp.ClientError)]:
+        connecting = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
+        return any(isinstance(cause, connecting) for cause in beneath)
+    return any(isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout) for cause in causes)
 
 
 def _is_transport(error: BaseException) -> bool:

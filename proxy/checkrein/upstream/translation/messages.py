@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from checkrein.upstream.translation.allowed import Json, kind_of, list_of, refuse
+from checkrein.upstream.translation.history import UNSIGNED_REASONING
 from checkrein.upstream.translation.replies import Bill, Block, BlockReply, encode, new_id, parse_arguments
 
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -51,6 +52,7 @@ def _messages(message: object) -> list[Json]:
         case _:
             refuse(f"a message {kind_of(message)}")
     results, parts, calls, thoughts = [], [], [], []
+    unsigned = ""
     for block in blocks:
         match block:
             case {"type": "tool_result", "tool_use_id": call_id}:
@@ -58,12 +60,14 @@ def _messages(message: object) -> list[Json]:
             case {"type": "tool_use", "id": call_id, "name": name, "input": arguments}:
                 function = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
                 calls.append({"id": call_id, "function": function, "cache_control": block.get("cache_control")})
+            case {"type": "thinking" | "redacted_thinking"} if block.get("signature") or block.get("data"):
+                thoughts.append(block)
             case {"type": "thinking" | "redacted_thinking"}:
-                # No provider takes back a thought that nobody signed.
-                thoughts += [block] if block.get("signature") or block.get("data") else []
+                unsigned += str(block.get("thinking") or "")
             case _:
                 parts.append(_part(block))
     rest = {"role": role, "content": parts or None, "tool_calls": calls or None, "thinking_blocks": thoughts or None}
+    rest[UNSIGNED_REASONING] = unsigned or None
     return results + ([rest] if parts or calls else [])
 
 
@@ -108,6 +112,8 @@ def _tool(tool: object) -> Json:
 
 
 class MessagesReply(BlockReply):
+    """Writes a reply of the Messages API, whole or as events."""
+
     def __init__(self, model: str) -> None:
         super().__init__()
         self._head = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
@@ -155,6 +161,8 @@ class MessagesReply(BlockReply):
                 "ephemeral_1h_input_tokens": bill.long_cache_write,
             },
             "output_tokens": bill.output,
+            **({"output_tokens_details": {"thinking_tokens": bill.reasoning}} if bill.reasoning else {}),
+            **bill.beside_tokens,
         }
 
 

@@ -8,6 +8,13 @@ from typing import Literal, Protocol
 
 from checkrein.upstream.translation.allowed import Json
 
+_MEDIA = ("audio_tokens", "image_tokens", "video_tokens")
+BESIDE_TOKENS = (
+    *("cost", "is_byok", "cost_details", "estimated_cost", "cost_in_usd_ticks"),
+    *("service_tier", "speed", "inference_geo"),
+    *("server_tool_use", "server_side_tool_usage_details", "num_sources_used", "num_search_queries", "citation_tokens"),
+)
+
 
 class Reply(Protocol):
     """Writes a client's reply from LiteLLM's chat completion, or from its chunks."""
@@ -21,6 +28,8 @@ class Reply(Protocol):
 
 @dataclass(frozen=True)
 class Bill:
+    """What LiteLLM's completion says was billed. The proxy prices a call from the usage that is written from it."""
+
     input: int
     """All of it, cached or not."""
     output: int
@@ -29,6 +38,11 @@ class Bill:
     long_cache_write: int = 0
     """The share of `cache_write` that is kept for an hour, at a higher price."""
     reasoning: int = 0
+    input_media: Json = field(default_factory=dict)
+    """Such as `audio_tokens`. So is the next."""
+    output_media: Json = field(default_factory=dict)
+    beside_tokens: Json = field(default_factory=dict)
+    """The stated cost, the tier, uses of the provider's tools and so on, as fields of any API's `usage`."""
 
     @classmethod
     def of(cls, completion: Json) -> "Bill | None":
@@ -37,14 +51,36 @@ class Bill:
         if not (prompt := usage.get("prompt_tokens")):
             return None
         details = usage.get("prompt_tokens_details") or {}
+        outputs = usage.get("completion_tokens_details") or {}
+        beside = {name: usage[name] for name in BESIDE_TOKENS if usage.get(name) is not None}
+        if tier := completion.get("service_tier"):
+            beside["service_tier"] = tier
+        if searches := details.get("web_search_requests"):
+            beside["server_tool_use"] = {"web_search_requests": searches} | beside.get("server_tool_use", {})
         return cls(
             input=prompt,
             output=max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt),
             cache_read=details.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0,
             cache_write=details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0,
             long_cache_write=(details.get("cache_creation_token_details") or {}).get("ephemeral_1h_input_tokens") or 0,
-            reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            reasoning=outputs.get("reasoning_tokens") or 0,
+            input_media={name: details[name] for name in _MEDIA if details.get(name)},
+            output_media={name: outputs[name] for name in _MEDIA if outputs.get(name)},
+            beside_tokens=beside,
         )
+
+    def as_openai(self, input_name: str, output_name: str) -> Json:
+        """The `usage` of Chat Completions or of Responses, which differ only in these two names."""
+        inputs: Json = {"cached_tokens": self.cache_read, "cache_write_tokens": self.cache_write} | self.input_media
+        if self.long_cache_write:
+            inputs["cache_creation_token_details"] = {"ephemeral_1h_input_tokens": self.long_cache_write}
+        return {
+            input_name: self.input,
+            output_name: self.output,
+            "total_tokens": self.input + self.output,
+            f"{input_name}_details": inputs,
+            f"{output_name}_details": {"reasoning_tokens": self.reasoning} | self.output_media,
+        } | self.beside_tokens
 
 
 def new_id(prefix: str) -> str:
@@ -66,6 +102,8 @@ def parse_arguments(text: str) -> Json | None:
 
 @dataclass
 class Block:
+    """One text, thought or tool call of a reply, in the pieces that it arrived in."""
+
     kind: Literal["text", "thinking", "redacted_thinking", "call"]
     parts: list[str] = field(default_factory=list)
     signature: str = ""

@@ -21,6 +21,8 @@ _ECHOED: Json = {
 
 
 class ResponsesReply(BlockReply):
+    """Writes a reply of the Responses API, whole or as events."""
+
     def __init__(self, model: str, request: Json, tools: dict[str, OfferedTool]) -> None:
         super().__init__()
         self._tools = tools
@@ -42,13 +44,7 @@ class ResponsesReply(BlockReply):
             "output": [self._item(block) for block in self.blocks],
         }
         if bill := self.bill:
-            response["usage"] = {
-                "input_tokens": bill.input,
-                "input_tokens_details": {"cached_tokens": bill.cache_read, "cache_write_tokens": bill.cache_write},
-                "output_tokens": bill.output,
-                "output_tokens_details": {"reasoning_tokens": bill.reasoning},
-                "total_tokens": bill.input + bill.output,
-            }
+            response["usage"] = bill.as_openai("input_tokens", "output_tokens")
         return response
 
     def opening(self) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 
 from checkrein.errors import bad_request
 from checkrein.upstream.translation.allowed import Json, kind_of, list_of, refuse
+from checkrein.upstream.translation.history import UNSIGNED_REASONING
 
 SIGNED, REDACTED = "thinking:", "redacted_thinking:"
 """How `encrypted_content` begins when it carries a provider's signature to the client and back."""
@@ -86,6 +87,9 @@ def _add(messages: list[Json], item: Any) -> None:
         case {"type": "reasoning"}:
             if thought := _thought(item):
                 _turn(messages).setdefault("thinking_blocks", []).append(thought)
+            elif text := _unsigned_reasoning(item):
+                turn = _turn(messages)
+                turn[UNSIGNED_REASONING] = turn.get(UNSIGNED_REASONING, "") + text
         case {"role": "assistant", "content": content}:
             parts = [{"type": "text", "text": content}] if isinstance(content, str) else _parts(content)
             _turn(messages).setdefault("content", []).extend(parts)
@@ -113,8 +117,15 @@ def _thought(item: Json) -> Json | None:
             return {"type": "redacted_thinking", "data": sealed.removeprefix(REDACTED)}
         case {"encrypted_content": str(sealed), "summary": [{"text": text}]} if sealed.startswith(SIGNED):
             return {"type": "thinking", "thinking": text, "signature": sealed.removeprefix(SIGNED)}
-    # Unsigned, or another provider's: this one would refuse it.
     return None
+
+
+def _unsigned_reasoning(item: Json) -> str:
+    """Reasoning that another provider sealed is left out: its summary is not what this model thought."""
+    if item.get("encrypted_content"):
+        return ""
+    parts = list_of(item.get("content"), "content") or list_of(item.get("summary"), "summary")
+    return "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))
 
 
 def _content(content: object) -> str | list[Json]:

@@ -1,4 +1,4 @@
-"""Answers whose bytes the proxy writes itself."""
+"""Responses whose bytes the proxy writes itself."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -10,7 +10,9 @@ from checkrein.upstream.translation.allowed import Json
 from checkrein.upstream.translation.replies import encode
 
 
-class WholeAnswer:
+class WholeResponse:
+    """A JSON body that is ready."""
+
     def __init__(self, body: Json, status: int = 200, headers: Headers = ()) -> None:
         self.status = status
         self.headers: Headers = (("Content-Type", "application/json"), *headers)
@@ -24,7 +26,7 @@ class WholeAnswer:
         self._unread = b""
 
 
-class StreamedAnswer:
+class StreamedResponse:
     """A task of its own reads the provider, so `close` can end the call at once, and a cancelled read loses nothing."""
 
     status = 200
