@@ -103,7 +103,7 @@ def test_further_kinds_of_healthy_run_go_on(rounds):
         assert trial.send(messages).stop is None
 
 
-@pytest.mark.parametrize("nag", [NAG, "Continue."])
+@pytest.mark.parametrize("nag", [NAG, "Continue.", f"<hook_prompt>{NAG}</hook_prompt>"], ids=["long", "short", "hook"])
 def test_one_reply_to_a_recurring_message_is_a_loop_that_only_a_person_lifts(host, model, api, nag):
     model.script = Turn("I have finished.")
     client = Client(host().base_url("s"), api)

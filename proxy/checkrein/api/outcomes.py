@@ -50,6 +50,7 @@ _VOLATILE = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _EDGE = 32 << 10
+_MOST_ASIDES = 32
 _ASIDE_END = re.compile(r"</((?:\w+[-_])?reminder|system[-_]\w+|environment_details)>\Z")
 
 _UNDER_WAY = r"""(?:running|pending|queued|in.progress|processing|waiting|starting|initiali[sz]ing|provisioning
@@ -136,12 +137,13 @@ def says_to_wait(result: str, *, failed: bool = False) -> bool:
 def without_asides(result: str) -> str:
     """A result without the blocks that a client appends for the model, such as `<system-reminder>`."""
     end = len(result)
-    while True:
+    for _ in range(_MOST_ASIDES):
         tail = result[max(end - 200, 0) : end].rstrip()
         closing = _ASIDE_END.search(tail) if tail.endswith(">") else None
         if not closing or (start := result.rfind(f"<{closing[1]}>", 0, end)) < 0:
-            return result[:end]
+            break
         end = start
+    return result[:end]
 
 
 def _essence(result: str, call_id: str) -> str:

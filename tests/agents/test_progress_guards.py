@@ -1,9 +1,11 @@
-"""Ordinary work in real coding agents, with a scripted model and real commands, which the guards must let finish."""
+"""Real coding agents with a scripted model and real commands: ordinary work runs to its end, and loops don't."""
+
+import json
 
 import pytest
 
 from tests.agents.coding_agents import ClaudeCode, Codex
-from tests.agents.test_coding_agents import each
+from tests.agents.test_coding_agents import BACKSTOP, each
 from tests.support.model import Turn
 
 pytestmark = [pytest.mark.agents, pytest.mark.slow]
@@ -17,7 +19,7 @@ test "$left" = 0
 """
 
 
-def work(agent, sandbox, proxy):
+def work(agent, sandbox, proxy, *flags):
     """Runs the agent with leave to change files in its scratch folder."""
     url = proxy.base_url()
     program, *words = agent.command(url)
@@ -26,7 +28,7 @@ def work(agent, sandbox, proxy):
     else:
         words += ["--allowedTools", "Bash"]
     urls = {"OPENAI_BASE_URL": url, "ANTHROPIC_BASE_URL": url.removesuffix("/v1")}
-    return sandbox.run(program, *words, **agent.variables, **urls)
+    return sandbox.run(program, *words, *flags, **agent.variables, **urls)
 
 
 @each(AGENTS)
@@ -58,3 +60,25 @@ def test_five_files_each_with_a_passing_lint_run_to_their_end(agent, model, serv
     assert len(list(sandbox.folder.glob("part*.txt"))) == 5
     assert model.calls[-1].text.count("All checks passed.") == 5
     assert "[checkrein]" not in model.calls[-1].text
+
+
+def test_a_reworded_description_hides_no_loop_in_claude_code(model, serve, sandbox):
+    model.script = lambda request: Turn(
+        calls=[("Bash", {"command": "echo same", "description": f"Try {request.number}"})]
+    )
+    proxy = serve(policies=["defaults", BACKSTOP], stop={"message": "{reason}"})
+
+    done = work(ClaudeCode(), sandbox, proxy, "--model", "claude-sonnet-4-5")
+
+    assert (done.stdout.strip(), len(model.calls)) == ("loop_detected", 5), done.stderr
+
+
+def test_a_stop_hook_that_always_blocks_is_a_loop_in_claude_code(model, serve, sandbox):
+    block = json.dumps({"decision": "block", "reason": "The work is not finished. Carry on with it."})
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": f"echo '{block}'"}]}]}
+    model.script = Turn("I have finished.")
+    proxy = serve(policies=["defaults", BACKSTOP])
+
+    work(ClaudeCode(), sandbox, proxy, "--settings", json.dumps({"hooks": hooks}))
+
+    assert (proxy.sessions()[0]["stop_reason"], len(model.calls)) == ("loop_detected", 7)
