@@ -411,6 +411,25 @@ def test_a_tls_connection_whose_request_was_refused_unread_is_not_used_again(cer
     assert found == [(413, b""), (200, b"{}")]
 
 
+def test_a_request_that_a_tls_server_had_before_it_closed_is_not_sent_again(certificate):
+    requests = []
+
+    def serve(listener):
+        with contextlib.suppress(OSError), listener.accept()[0] as client:
+            for reply in (KEPT, b""):
+                while not (received := client.recv(9_999)).endswith(b"{}") and received:
+                    pass
+                requests.append(received)
+                client.sendall(reply)
+            client.setblocking(False)
+            client.unwrap()  # Says goodbye in TLS, and doesn't wait for the answer.
+
+    calls = [UpstreamRequest("chat", "/x", b" " * 500 + b"{}")] * 2
+    with pytest.raises(ProxyError) as raised:
+        over_tls(certificate, serve, lambda upstream: exchanges(upstream, *calls))
+    assert (raised.value.code, len(requests)) == ("upstream_broke", 2)
+
+
 def tunnel(certificate, seen):
     """A proxy that plays the provider at the end of its own tunnel."""
     context = server_context(certificate)
