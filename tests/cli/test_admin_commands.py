@@ -64,7 +64,8 @@ def test_stop_and_resume_reach_a_running_proxy(night):
     run("sessions", "stop", "day")
     assert "operator" in Agent(proxy.base_url("day")).hear("More.").call().text
     assert run("sessions", "resume", "night", "--calls", 1).stderr == ""
-    assert "no `usd` limit of its own" in run("sessions", "resume", "day", "--usd", 1).stderr
+    assert "no `usd` limit of its own" in run("sessions", "resume", "day", "--usd", 1, status=1).stderr
+    assert proxy.session("day")["state"] == "stopped"
     assert Agent(proxy.base_url("night")).hear("More.").call().calls
 
 

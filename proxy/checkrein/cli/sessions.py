@@ -13,6 +13,7 @@ from checkrein.api.durations import parse_moment
 from checkrein.cli import timeline
 from checkrein.cli.access import Access, all_events, as_json, duration_option, grant_options, with_access
 from checkrein.cli.options import COUNT, Command
+from checkrein.errors import bad_request
 from checkrein.telemetry.logs import printable
 
 _SHOWN = 50
@@ -113,12 +114,15 @@ async def stop(access: Access, session: str, as_json: bool) -> None:
 @with_access()
 async def resume(access: Access, session: str, as_json: bool, **amounts: Any) -> None:
     """Lift a session's stop, and add to its limits."""
+    limits = (await access.session(session))["limits"]
+    for unit, amount in amounts.items():
+        if amount and unit not in limits:
+            raise bad_request(
+                f"{session} has no `{unit}` limit of its own, so nothing was changed."
+                f" Leave out --{unit}, or raise a shared limit with `checkrein budgets grant`."
+            )
     report = await access.resume(session, Grant(**amounts))
     click.echo(json.dumps(report) if as_json else printable(f"{session} may go on, as far as its budgets allow."))
-    for unit in (unit for unit, amount in amounts.items() if amount and unit not in report["limits"]):
-        click.echo(
-            f"It has no `{unit}` limit of its own. To raise a shared one, use `checkrein budgets grant`.", err=True
-        )
 
 
 @command.command()
