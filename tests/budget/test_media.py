@@ -8,6 +8,7 @@ import pytest
 from checkrein.budget.media import MediaTokens, media_tokens
 from checkrein.wire import APIS
 from checkrein.wire.media import Media, media_from_base64, media_from_bytes, media_from_reference
+from checkrein.wire.pdf import Allowance, read_pdf
 from tests.support.files import b64, data_url, image, pdf, wav
 
 PNG, PDF, WAV = image(640, 480), pdf(["word " * 99 + "word"] * 3), wav(2)
@@ -119,6 +120,12 @@ def test_a_sound_whose_header_was_never_finished_is_bounded_by_its_bytes():
 def test_a_pdf_that_is_too_costly_to_read_keeps_its_page_count(stream):
     file = media_from_bytes("application/pdf", pdf([stream, "word"]))
     assert (file.pages, file.text_tokens) == (2, None)
+
+
+def test_text_is_not_read_once_earlier_files_have_used_up_the_allowance():
+    allowance = Allowance(1e-6, share=0)
+    assert read_pdf(PDF, allowance) == (3, 300, 300)
+    assert read_pdf(PDF, allowance)[1:] == (None, None)
 
 
 def test_one_full_page_among_empty_ones_is_within_the_cautious_figure():

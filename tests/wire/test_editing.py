@@ -57,6 +57,19 @@ def test_a_refusal_of_the_limits_field_is_told_from_one_of_its_value(api, name, 
     assert api.refuses(b"messages.0.content.0.cache_control: Extra inputs are not permitted") == "cache_mark"
 
 
+def test_a_thread_names_the_reply_that_it_continues():
+    body = {"thread": {"type": "continue", "previous_message_id": "msg_1"}}
+    assert MESSAGES.options(fields_of(body)).previous == "msg_1"
+    assert edited(MESSAGES.continue_from, body, "msg_2")["thread"]["previous_message_id"] == "msg_2"
+    assert MESSAGES.options(fields_of({"thread": {"type": "create"}})).stored
+    assert not MESSAGES.options(fields_of({})).stored
+
+
+def test_different_batches_of_clicks_are_different_calls():
+    calls = [{"type": "computer_call", "call_id": "c", "actions": [{"type": "click", "x": x}]} for x in (1, 2)]
+    assert RESPONSES.parts(calls[0])[0].tool_calls != RESPONSES.parts(calls[1])[0].tool_calls
+
+
 @pytest.mark.parametrize("settings", [{}, {"thinking": {"type": "disabled"}}, {"thinking": {"type": "between_tools"}}])
 def test_unbinding_never_switches_thinking_on_but_drops_the_old_blocks(settings):
     body = edited(MESSAGES.unbind_reasoning, {"messages": LOOP, **settings})
@@ -110,6 +123,12 @@ def test_no_mark_is_added_beside_the_clients_own_or_for_another_model(api, more)
     fields = fields_of(body := {"model": "claude", "messages": [ASK], **more})
     assert not api.add_cache_marks(fields, "5m")
     assert fields == fields_of(body)
+
+
+def test_a_tools_message_is_marked_as_a_whole_for_a_gateway_other_than_openrouter():
+    result = {"role": "tool", "tool_call_id": "t", "content": "ok"}
+    body = edited(CHAT.add_cache_marks, {"model": "claude-haiku-4-5", "messages": [result]}, "5m")
+    assert body["messages"] == [{**result, "cache_control": {"type": "ephemeral"}}]
 
 
 def test_a_message_that_only_speaks_of_marks_is_still_marked():

@@ -14,6 +14,9 @@ from itertools import islice
 
 from checkrein.wire.rawjson import Json, as_object, as_objects, as_text, dumps, loads, loads_exact
 
+TOOL_MESSAGE = "tool message"
+"""Among the markable types, this puts the mark on a tool's whole message, not on a part of it."""
+
 _MARK = re.compile(rb'"cache_control(_injection_points)?"\s*:\s*[{\[]')
 _MARKED_TURNS = 3
 # The provider would not look further back for an entry either.
@@ -49,6 +52,9 @@ def mark_item(items: list[bytes], end: int, ttl: str, markable: Collection[str])
     """Marks the item at `end`, or failing that the nearest one before it that can take a mark."""
     for index in range(end, max(end - _LOOK_BACK, -1), -1):
         item = as_object(loads_exact(items[index]))
+        if item.get("role") == "tool" and TOOL_MESSAGE in markable:
+            items[index] = dumps({**item, "cache_control": cache_mark(ttl)})
+            return True
         if content := marked_content(item.get("content"), ttl, markable):
             items[index] = dumps({**item, "content": content})
             return True

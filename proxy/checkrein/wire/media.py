@@ -8,6 +8,7 @@ import binascii
 import io
 import logging
 import mimetypes
+import warnings
 from typing import Literal
 
 from msgspec import Struct
@@ -31,6 +32,8 @@ _AUDIO_BYTES_PER_SECOND = (16_000, 750)
 _VIDEO_BYTES_PER_SECOND = (250_000, 5_000)
 
 _log = logging.getLogger(__name__)
+# Pillow warns of what decoding a large or odd image would do, and none is decoded.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Media(Struct, frozen=True):

@@ -2,10 +2,14 @@
 
 Extracting text takes tens of milliseconds a page, so only a few pages are read: some spread evenly over the file, and
 the one with the longest content stream, which is likely to be the fullest.
+
+A small file can be made to take very long, and a request can hold many files. So each file has a limit on processor
+time, and all files together have an allowance. Past either, what has not been found out stays unknown.
 """
 
 import io
 import logging
+import threading
 import time
 from typing import TYPE_CHECKING
 
@@ -19,6 +23,7 @@ _COMPARED_PAGES = 300
 _LONGEST_STREAM = 2 << 20
 _LONGEST_PAGE_TEXT = 200_000
 _CPU_SECONDS = 2.0
+_CPU_SECONDS_FOR_PAGES_ALONE = 0.03
 _LIMITS = {
     "zlib_maximum_output_length": _LONGEST_STREAM,
     "lzw_maximum_output_length": _LONGEST_STREAM,
@@ -37,6 +42,26 @@ _log = logging.getLogger(__name__)
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)
 
 
+class Allowance:
+    """A token bucket of processor seconds, which refills at `share` of the time that passes."""
+
+    def __init__(self, seconds: float, share: float) -> None:
+        self._most, self._share = seconds, share
+        self._left, self._at = seconds, time.monotonic()
+        self._lock = threading.Lock()
+
+    def spend(self, seconds: float) -> float:
+        """Returns what is left."""
+        with self._lock:
+            now = time.monotonic()
+            self._left = max(min(self._left + (now - self._at) * self._share, self._most) - seconds, -self._most)
+            self._at = now
+            return self._left
+
+
+_shared_allowance = Allowance(10, share=0.25)
+
+
 class _OutOfTime(BaseException):
     """Not an `Exception`, because pypdf catches those and goes on."""
 
@@ -44,9 +69,9 @@ class _OutOfTime(BaseException):
 class _TimedFile(io.BytesIO):
     """A file that can be read only until the thread has used its share of processor time."""
 
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, seconds: float) -> None:
         super().__init__(raw)
-        self._deadline = time.thread_time() + _CPU_SECONDS
+        self._deadline = time.thread_time() + seconds
         self._reads = 0
 
     def check_time(self, *_: object) -> None:
@@ -60,19 +85,24 @@ class _TimedFile(io.BytesIO):
         return super().read(size)
 
 
-def read_pdf(raw: bytes) -> tuple[int | None, int | None, int | None]:
+def read_pdf(raw: bytes, allowance: Allowance = _shared_allowance) -> tuple[int | None, int | None, int | None]:
     """The pages, the likely tokens of text, and the most. Each is None if it could not be found out."""
     import pypdf
 
-    file, count = _TimedFile(raw), None
+    reads_text = allowance.spend(0) > 0
+    file = _TimedFile(raw, _CPU_SECONDS if reads_text else _CPU_SECONDS_FOR_PAGES_ALONE)
+    began = time.thread_time()
+    count = None
     try:
         with pypdf.apply_configuration(None, **_LIMITS):
             pages = list(pypdf.PdfReader(file).pages)
             count = len(pages) or None
-            return count, *_text_tokens(pages, file)
+            return (count, *_text_tokens(pages, file)) if reads_text else (count, None, None)
     except (Exception, _OutOfTime) as error:  # pypdf raises errors of any class for a damaged file.
         _log.debug("The size of a PDF is not fully known: %s", type(error).__name__)
         return count, None, None
+    finally:
+        allowance.spend(time.thread_time() - began)
 
 
 def _spread(count: int, most: int) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from checkrein.errors import ProxyError
 from checkrein.wire.api import Api, Fields
-from checkrein.wire.cache_marks import has_marks, mark_item, mark_turns, role_of
+from checkrein.wire.cache_marks import TOOL_MESSAGE, has_marks, mark_item, mark_turns, role_of
 from checkrein.wire.chat import reply, stream
 from checkrein.wire.content import read_content
 from checkrein.wire.field_edits import SAMPLING_FIELDS, drop_fields, drop_openai_choice, drop_tools
@@ -117,11 +117,15 @@ class Chat(Api):
 
     def add_cache_marks(self, fields: Fields, ttl: str) -> bool:
         # Other models cache unasked, and their servers may refuse the mark.
-        if not _CLAUDE.search(as_text(fields.value("model"))) or has_marks(fields):
+        model = as_text(fields.value("model"))
+        if not _CLAUDE.search(model) or has_marks(fields):
             return False
+        # OpenRouter, whose names all begin like this, wants a tool's mark on a part. LiteLLM wants it on the message,
+        # and would pass one on a part to a place where Anthropic may refuse it.
+        markable = _MARKABLE if model.startswith(("anthropic/", "~anthropic/")) else (*_MARKABLE, TOOL_MESSAGE)
         items = self.items(fields)
         first_turn = next((i for i, raw in enumerate(items) if role_of(raw) not in ("system", "developer")), len(items))
-        marked = [mark_item(items, first_turn - 1, ttl, _MARKABLE), mark_turns(items, ttl, _MARKABLE)]
+        marked = [mark_item(items, first_turn - 1, ttl, markable), mark_turns(items, ttl, markable)]
         if any(marked):
             self.put_items(fields, items)
         return any(marked)
