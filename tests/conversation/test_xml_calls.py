@@ -49,6 +49,7 @@ def test_tags_that_are_meant_for_a_person_are_no_call(reply):
 def test_any_tag_is_a_call_if_a_row_names_it_or_a_result_follows():
     reply = "<weather>Oslo</weather>"
     assert xml_action(reply, "rain", TABLE) is None
+    assert xml_action("<content>\n</content>", "Observation: nothing", TABLE) is None
     assert xml_action(reply, "<tool_result>rain</tool_result>", TABLE).name == "weather"
     assert xml_action(reply, "rain", ClientTable([Client(name="mine", xml_calls=["weath*"])])).arguments == "Oslo"
 

@@ -15,7 +15,7 @@ from tests.policies.test_tracebacks import TRACE, TRIMMED
 COLOURS = 'RED="\x1b[31m"\nGREEN="\x1b[32m"\n' * 9
 TABLE = "name,share\rAda,10%\rBo,20%\rCy,70%\r"
 BAR = "".join(f"get {n}%\r" for n in range(40)) + "\n"
-DOCSTRING = f'"""It may fail:\n\n{TRACE}\n"""\n'
+DOCSTRING = f'def pay():\n    """It may fail:\n\n{TRACE}\n    """\n'
 KNOWN_READS = [
     *(("bash", {"command": command}) for command in READS),
     ("mcp__filesystem__read_file", {"path": "f"}),

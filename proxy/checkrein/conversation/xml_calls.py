@@ -57,7 +57,9 @@ def find_xml_calls(
     elements = list(_elements(text))
     found = [element for element in elements if is_listed(element.tag)]
     if not found and elements and len(text[elements[-1].end :].strip()) <= _MAX_TRAILING_CHARACTERS:
-        found = [element for element in elements if _acts(element)] or (elements[-1:] if answered else [])
+        found = [element for element in elements if _acts(element)]
+        if not found and answered and (elements[-1].attributes or elements[-1].body.strip()):
+            found = elements[-1:]
     calls = [call for element in found for call in _calls(element)]
     return (found[0].start, calls) if calls else None
 

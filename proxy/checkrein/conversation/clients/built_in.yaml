@@ -130,8 +130,6 @@
   ends: {tool: submit_and_exit, argument: summary, arguments: {verified: false}}
   finishing_tools: [submit_and_exit]
   machine: ['\[SYSTEM\] This run is not complete']
-  # A result is an array, with an object for each command or file. The step has failed if none of them succeeded.
-  failures: ['(?s)\[\s*\{(?!.*"success":\s*true)(?=.*"query":).*"success":\s*false']
 
 - name: Cline, with calls as XML
   xml_calls: [execute_command, read_file, write_to_file, replace_in_file, search_files, list_files, use_mcp_tool]
