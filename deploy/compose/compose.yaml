@@ -41,7 +41,7 @@ services:
     # Every charge is on disk before it is acknowledged, and a full Redis refuses writes rather than forget spend.
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 512mb, --maxmemory-policy, noeviction]
     volumes: ["redis:/data"]
-    networks: [store] # whoever reaches Redis can rewrite the books, so only checkrein does
+    networks: [store] # whoever reaches Redis can rewrite recorded spend, so only checkrein does
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 5s

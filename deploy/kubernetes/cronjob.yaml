@@ -28,7 +28,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      # A second pod would start with empty books. With a Redis store it shares the Job's budget, and may be allowed.
+      # A second pod would start with nothing spent. With a Redis store it shares the Job's budget, and may be allowed.
       backoffLimit: 0
       activeDeadlineSeconds: 14400
       template:
@@ -110,7 +110,7 @@ spec:
               configMap: {name: nightly-agent-checkrein}
             - name: checkrein-secrets
               secret: {secretName: checkrein-provider, defaultMode: 0440}
-            # The books end with the pod. Set CHECKREIN_STORE to a Redis to keep them.
+            # Recorded spend ends with the pod. Set CHECKREIN_STORE to a Redis to keep it.
             - name: checkrein-state
               emptyDir: {}
             - name: checkrein-tmp

@@ -102,7 +102,7 @@ spec:
           configMap: {name: agent-checkrein}
         - name: checkrein-secrets
           secret: {secretName: checkrein-provider, defaultMode: 0440}
-        # The books end with the pod. Set CHECKREIN_STORE to a Redis to keep them, and to share them among replicas.
+        # Recorded spend ends with the pod. Set CHECKREIN_STORE to a Redis to keep it, and to share it among replicas.
         - name: checkrein-state
           emptyDir: {}
         - name: checkrein-tmp

@@ -7,6 +7,7 @@ import pty
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,7 @@ def agent(*variables):
     return ["--", sys.executable, "-c", AGENT, *variables]
 
 
+@pytest.mark.slow
 def test_a_session_goes_on_with_its_spend_and_has_its_exit_status(tmp_path, model, cli):
     model.script = Turn("Hi.", input=12, output=28)
     twice = agent("OPENAI_BASE_URL", "OPENAI_BASE_URL")
@@ -66,12 +68,15 @@ def test_on_a_terminal_only_the_command_writes_until_the_receipt(tmp_path, model
             screen += chunk
 
     during, _, receipt = screen.decode().partition("checkrein receipt")
-    assert status == 3 and [line[:6] for line in during.splitlines()] == ["Hello.", "Stoppe"]
+    assert status == 3 and [line[:6] for line in during.splitlines()] == ["Hello.", "Stoppe", "", "To go "]
+    session = re.search(r"session +(\S+)", receipt)[1]
+    assert f"`checkrein sessions resume {session}`" in during
     log = Path(re.search(r"log is in (\S+)", receipt)[1])
     assert log.parent == tmp_path / "state" / "logs" and log.stat().st_mode & 0o077 == 0
     assert "run_stopped" in log.read_text() and "NOISE" in log.read_text() and "NOISE" not in receipt
 
 
+@pytest.mark.slow
 def test_azure_and_openai_each_get_their_own_calls_and_share_the_budget(tmp_path, model):
     with ScriptedModel() as azure:
         variables = {"OPENAI_BASE_URL": model.url, "AZURE_OPENAI_ENDPOINT": azure.url}
@@ -83,6 +88,19 @@ def test_azure_and_openai_each_get_their_own_calls_and_share_the_budget(tmp_path
         ["AZURE_OPENAI_ENDPOINT"],
     ]
     assert ran.returncode == 3 and "2 of 2" in ran.stderr
+
+
+@pytest.mark.slow
+def test_the_daily_budget_holds_across_runs(tmp_path, model):
+    model.script = Turn("Hi.", input=400_000, output=1)  # $1 at gpt-4o's $2.50 for a million.
+    command = ["run", "--upstream", model.url, "--daily-usd", 1, *agent("OPENAI_BASE_URL")]
+    day = time.gmtime().tm_yday
+
+    first, second = checkrein(tmp_path, *command), checkrein(tmp_path, *command, env={"CHECKREIN_BUDGET_USD": "9"})
+
+    if time.gmtime().tm_yday != day:
+        pytest.skip("the budget's day ended between the runs")
+    assert (first.stdout, second.returncode, len(model.calls)) == ("Hi.\n", 3, 1)
 
 
 def test_the_receipt_says_when_a_command_succeeded_without_a_call(tmp_path, model):

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: checkrein
-description: A shared checkrein gateway, whose replicas keep their books in Redis or Valkey.
+description: A shared checkrein gateway, whose replicas record spend in Redis or Valkey.
 type: application
 version: 0.1.0
 appVersion: "0.1.0"

@@ -84,7 +84,10 @@ def _given_settings(value: str | None) -> dict[str, Any]:
     if value.lstrip().startswith("{"):
         return _parse(value, "--settings")
     if not os.path.exists(value):
-        raise SetupError(f"--settings: there is no file {value}. Check the path.")
+        raise SetupError(
+            f"--settings: there is no file {value}. If you copied the flag from Claude Code's line for resuming a"
+            " session, leave it out: it named a temporary file of that run."
+        )
     return _read(Path(value))
 
 

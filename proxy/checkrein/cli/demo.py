@@ -17,7 +17,7 @@ from checkrein.plugins.loader import build_policies
 from checkrein.server.service import Service
 from checkrein.telemetry.logs import set_up_logging
 
-_PATIENCE = 60
+_MAX_CALLS = 60
 _BUDGET = 15_000
 
 
@@ -44,7 +44,7 @@ async def _without_proxy(model_url: str) -> None:
             calls += 1
             tokens += turn.input_tokens + turn.output_tokens
             usd += (turn.input_tokens * PRICE["input"] + turn.output_tokens * PRICE["output"]) / 1e6
-            if calls == _PATIENCE:
+            if calls == _MAX_CALLS:
                 break
     click.echo(f"  {calls} calls, {tokens:,} tokens, ${usd:.2f}, and still going when the demo cut it off.\n")
 

@@ -27,7 +27,8 @@ _ALL_REFUSED = "WARNING: checkrein refused every request, so no call reached a m
 
 async def finish_run(services: Sequence[Service], status: int, log_file: Path | None) -> bool:
     """Records the command's exit status and prints the receipt. Returns whether the run was stopped."""
-    service, stopped, lines = services[0], False, []
+    service, stopped = services[0], False
+    lines: list[str] = []
     for name in dict.fromkeys(name for each in services for name in each.reservations.sessions):
         if not await service.reservations.transact(functools.partial(_record_exit_status, name, status)):
             continue  # Its only requests were refused.

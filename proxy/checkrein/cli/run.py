@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import secrets
+import shlex
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from checkrein.config.settings import MAX_TAG_VALUE, MAX_TAGS, Settings, check_t
 from checkrein.errors import ProxyError, SetupError
 from checkrein.server.service import Service
 from checkrein.sessions.ids import check_id
+from checkrein.store import sqlite_path
 from checkrein.store.records import Session
 from checkrein.telemetry.logs import printable, set_up_logging
 
@@ -46,6 +48,8 @@ def command(flags: Flags, session: str | None, tags: tuple[str, ...], words: tup
     flags = dataclasses.replace(flags, listen=flags.listen or _FREE_PORT)
     loaded = load(flags, upstreams=inherited_upstreams(words, environment))
     main = _for_one_session(loaded, _session_id(session, loaded.settings), _tags(tags, loaded.settings, words[0]))
+    if has_terminal():
+        main = _with_advice_on_stop(main)
     separate = {}
     for variable, upstreams in separate_upstreams(environment).items():
         other = load(flags, upstreams=upstreams)
@@ -99,6 +103,23 @@ def _for_one_session(configuration: Configuration, session: str, tags: dict[str,
         "admin": settings.admin.model_copy(update=admin),
     }
     return dataclasses.replace(configuration, settings=settings.model_copy(update=changes))
+
+
+def _with_advice_on_stop(configuration: Configuration) -> Configuration:
+    """Adds to the default stop message how to go on, since a person sees the receipt only after leaving the agent."""
+    settings = configuration.settings
+    if "message" in settings.stop.model_fields_set or settings.store == "memory":
+        return configuration
+    session = shlex.quote(settings.sessions.fixed or "")
+    resume = f"checkrein sessions resume {'KEY_NAME:' if settings.requires_keys else ''}{session}"
+    if settings.store:  # A URL of Redis may hold a password.
+        resume += f" --store {shlex.quote(settings.store) if sqlite_path(settings.store) else 'URL'}"
+    advice = (
+        f"To go on, the user can run `{resume}` in another terminal, with `--usd X` or `--tokens N` for more budget,"
+        f" or start again with `checkrein run --session {session}`."
+    )
+    stop = settings.stop.model_copy(update={"message": {"default": f"{settings.stop.message['default']}\n\n{advice}"}})
+    return dataclasses.replace(configuration, settings=settings.model_copy(update={"stop": stop}))
 
 
 async def _run(

@@ -15,6 +15,8 @@ _NAMES: dict[object, str] = {str: "text", int: "whole number", float: "number", 
 
 @dataclass(frozen=True)
 class Setting:
+    """One setting, described for people."""
+
     name: str
     kind: str
     default: str

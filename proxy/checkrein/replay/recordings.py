@@ -19,11 +19,13 @@ _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class BadRecording(Exception):
-    """The message says what a record lacks."""
+    """A record can't be replayed. The message says why."""
 
 
 @dataclass(frozen=True)
 class Answered:
+    """One recorded response of the provider."""
+
     purpose: str
     status: int
     parsed: ParsedResponse
@@ -33,13 +35,15 @@ class Answered:
 
 @dataclass
 class Exchange:
+    """One request of the agent, with the responses to every call that it led to."""
+
     api: Api
     body: bytes
     answers: list[Answered]
     headers: Mapping[str, str] = field(default_factory=dict)
     time: float | None = None
     met_stop: bool = False
-    """Whether it was stopped when it was recorded, so that what follows it follows a stop."""
+    """Whether it was stopped when it was recorded, so that later requests were sent after a stop."""
 
 
 Happening = Exchange | StopEvent | ResumeEvent
@@ -48,6 +52,8 @@ Happening = Exchange | StopEvent | ResumeEvent
 
 @dataclass(frozen=True)
 class Recording:
+    """One run to replay."""
+
     id: str
     model: str
     caller: Caller

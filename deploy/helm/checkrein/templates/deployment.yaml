@@ -61,7 +61,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: checkrein-admin}
             periodSeconds: 1
-            failureThreshold: 60
+            failureThreshold: 600 # the first start of a new version may migrate the store
           readinessProbe:
             httpGet: {path: /readyz, port: checkrein-admin}
             periodSeconds: 5
