@@ -67,3 +67,8 @@ async def test_the_proxys_own_keys_never_go_out(key, own, encoded):
     headers = [("Authorization", f"Bearer {own}"), ("x-goog-api-key", own), ("User-Agent", f"agent {own} 1.0")]
     target, received = await sent(headers, f"a={own}&kept=1&b={encoded}", key)
     assert (target, received) == ("/v1/x?kept=1", {"authorization": f"Bearer {HELD}"} if key else {})
+
+
+async def test_a_header_in_latin_1_keeps_its_text():
+    _, received = await sent([("X-Title", b"caf\xe9".decode(errors="surrogateescape"))])
+    assert received == {"x-title": "café"}

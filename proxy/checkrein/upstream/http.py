@@ -16,8 +16,9 @@ from checkrein.upstream.interface import Headers, ShortCut, UpstreamRequest, Ups
 from checkrein.wire import APIS
 
 _REDACTED = b"[redacted]"
-# Control characters, and bytes that were not UTF-8.
-_UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
+# The server keeps a byte that is not UTF-8 as a surrogate. aiohttp writes only UTF-8, so it is read as HTTP's Latin-1.
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 class HttpUpstream:
@@ -46,7 +47,8 @@ class HttpUpstream:
         self._address = functools.lru_cache(32)(self._new_address)
 
     def _new_address(self, api: str, path: str, query: str, given: Headers) -> tuple[URL, Headers]:
-        base, headers = self._base, self._rules.headers(given)
+        base = self._base
+        headers = [(name, value.translate(_AS_LATIN_1)) for name, value in self._rules.headers(given)]
         if self._api_key:
             headers.append(APIS[api].credential(self._api_key, path))
         elif base.raw_user:
@@ -55,9 +57,9 @@ class HttpUpstream:
         path = APIS[api].upstream_path(base.raw_path, path)
         query = "&".join(filter(None, (self._rules.query(query), base.raw_query_string)))
         for name, value in headers:
-            if _UNWRITABLE.search(name + value):
-                raise bad_request(f"The header {name!a} holds a control character or a byte that can't be passed on.")
-        if " " in path + query or _UNWRITABLE.search(path + query):
+            if _CONTROL.search(name + value):
+                raise bad_request(f"The header {name!a} holds a control character, which can't be passed on.")
+        if " " in path + query or not (path + query).isprintable():
             raise bad_request("The URL holds a space, a control character or a byte that can't be passed on.")
         host = base.host_port_subcomponent or ""
         return URL.build(scheme=base.scheme, authority=host, path=path, query_string=query, encoded=True), headers
