@@ -109,6 +109,13 @@ def test_the_receipt_says_when_a_command_succeeded_without_a_call(tmp_path, mode
     assert "no call reached checkrein, so nothing was guarded. The command exited with status 0." in ran.stderr
 
 
+@pytest.mark.slow
+def test_a_request_that_is_no_model_call_does_not_hide_that_warning(tmp_path, model):
+    lister = "import os, httpx; httpx.get(os.environ['OPENAI_BASE_URL'] + '/models')"
+    ran = checkrein(tmp_path, "run", "--upstream", model.url, "--session", "s", "--", sys.executable, "-c", lister)
+    assert ran.returncode == 0 and "no call reached checkrein" in ran.stderr
+
+
 def test_googles_variables_name_the_upstream_and_then_the_proxy():
     own = {"GOOGLE_GEMINI_BASE_URL": "http://127.0.0.1:1/g", "GOOGLE_VERTEX_BASE_URL": "http://127.0.0.1:2"}
     assert inherited_upstreams(["gemini"], own)[-1]["url"] == "http://127.0.0.1:1/g"

@@ -23,16 +23,18 @@ WARNING: no call reached checkrein, so nothing was guarded. The command exited w
 WARNING: If it used a model, that spend was neither limited nor recorded: it ignores OPENAI_BASE_URL and the like.
 WARNING: Have its own settings take the base URL from those variables, or point it at `checkrein serve`."""
 _ALL_REFUSED = "WARNING: checkrein refused every request, so no call reached a model."
+_NONE_RECORDED = "WARNING: requests reached checkrein, but none was recorded as a call to a model."
 
 
 async def finish_run(services: Sequence[Service], status: int, log_file: Path | None) -> bool:
     """Records the command's exit status and prints the receipt. Returns whether the run was stopped."""
-    service, stopped = services[0], False
+    service, stopped, calls = services[0], False, 0
     lines: list[str] = []
     for name in dict.fromkeys(name for each in services for name in each.reservations.sessions):
         if not await service.reservations.transact(functools.partial(_record_exit_status, name, status)):
             continue  # Its only requests were refused.
         session = await service.operations.session(name)
+        calls += session["calls"]
         lines += timeline.receipt(session, await all_events(service.operations, name))
         ended = await service.reservations.transact(functools.partial(_first_thread_stopped, name, session["threads"]))
         if ended or session["state"] == "stopped":
@@ -47,8 +49,9 @@ async def finish_run(services: Sequence[Service], status: int, log_file: Path | 
     for each in services:
         for failure, count in each.runtime.failures.items():
             click.echo(printable(f"checkrein: {timeline.counted(count, 'request')} failed. {failure}"), err=True)
-    if is_empty:
-        warning = _ALL_REFUSED if any(each.requests for each in services) else _NO_CALLS.format(status=status)
+    any_request = any(each.requests for each in services)
+    if not any_request or not (calls or stopped):
+        warning = _NO_CALLS.format(status=status) if not any_request else _ALL_REFUSED if is_empty else _NONE_RECORDED
         click.secho(warning, err=True, fg="yellow", bold=True)
     return stopped
 
