@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from checkrein.api.history import Reply, Tool
 from checkrein.cache import Cache
-from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet, text_action
+from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.segments import Segment, segments
-from checkrein.conversation.tool_calls import find_action, split_echo, tool_call
+from checkrein.conversation.tool_calls import find_action, split_echo, text_action, tool_call
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Api
 from checkrein.wire.call_ids import NamedResult

@@ -228,13 +228,16 @@ class Api(ABC):
         """Asks the provider to cache the prompt for `5m` or `1h`, if it must be asked. Returns whether it did."""
         return False
 
-    def without_tools(self, fields: Fields, names: Collection[str]) -> None:  # noqa: B027
+    @abstractmethod
+    def without_tools(self, fields: Fields, names: Collection[str]) -> None:
         """Takes these tools out of the request, and out of its choice of tool."""
 
-    def without_signed_reasoning(self, fields: Fields, before_item: int) -> None:  # noqa: B027
+    @abstractmethod
+    def without_signed_reasoning(self, fields: Fields, before_item: int) -> None:
         """Drops signed reasoning, which no other model accepts, from `self.items(fields)[:before_item]`."""
 
-    def drop_settings(self, fields: Fields, names: Collection[Setting]) -> None:  # noqa: B027
+    @abstractmethod
+    def drop_settings(self, fields: Fields, names: Collection[Setting]) -> None:
         """Removes settings that the model lacks."""
 
     def question(self, model: str, prompt: str) -> Fields:

@@ -183,10 +183,7 @@ class Request:
         """Puts the provider's id in place of the client's, and adds the items that the provider never got."""
         if previous == self.options.previous and not unsent:
             return
-        if previous:
-            self.fields["previous_response_id"] = dumps(previous)
-        else:
-            self.fields.pop("previous_response_id", None)
+        self.api.continue_from(self.fields, previous)
         start = int(self.has_system_field)
         self.items = [*self.items[:start], *unsent, *self.items[start:]]
         self.api.put_items(self.fields, self.items[start:])
