@@ -2,13 +2,30 @@
 
 from checkrein.api.durations import Duration, format_duration
 from checkrein.api.history import History, Kind, Message, Reply, Step, Tool, ToolCall
-from checkrein.api.limits import Balance, Limit, Scope, Spend
+from checkrein.api.limits import Balance, Limit, Rate, Scope, Spend
 from checkrein.api.policy import AskError, Call, Notice, Outcome, Policy
-from checkrein.api.verdicts import After, Before, KeepOrder, Note, Remark, Remove, Reorder, Replace, Retry, Stop
+from checkrein.api.shell import ShellCommand, ShellLine, parse_shell
+from checkrein.api.shell_calls import shell_commands
+from checkrein.api.verdicts import (
+    Adjust,
+    After,
+    Before,
+    KeepOrder,
+    Note,
+    Pause,
+    Refuse,
+    Remark,
+    Remove,
+    Reorder,
+    Replace,
+    Retry,
+    Stop,
+)
 from checkrein.api.windows import Window
 from checkrein.tokens.count import count_tokens
 
 __all__ = [
+    "Adjust",
     "After",
     "AskError",
     "Balance",
@@ -23,7 +40,10 @@ __all__ = [
     "Note",
     "Notice",
     "Outcome",
+    "Pause",
     "Policy",
+    "Rate",
+    "Refuse",
     "Remark",
     "Remove",
     "Reorder",
@@ -31,6 +51,8 @@ __all__ = [
     "Reply",
     "Retry",
     "Scope",
+    "ShellCommand",
+    "ShellLine",
     "Spend",
     "Step",
     "Stop",
@@ -39,4 +61,6 @@ __all__ = [
     "Window",
     "count_tokens",
     "format_duration",
+    "parse_shell",
+    "shell_commands",
 ]

@@ -4,13 +4,25 @@
 class ProxyError(Exception):
     """A request can't be served. The client gets it in its API's own error shape."""
 
-    def __init__(self, status: int, code: str, message: str, *, retry: bool = False) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        retry: bool = False,
+        retry_after: float | None = None,
+        policy: str = "",
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.message = message
         self.retry = retry
         """Whether sending the same request again can help."""
+        self.retry_after = retry_after
+        self.policy = policy
+        """The policy that caused it, if one did."""
 
 
 class StoreError(ProxyError):

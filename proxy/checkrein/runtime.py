@@ -1,25 +1,27 @@
-"""All that the pipeline works with under one configuration. A reload makes a new one."""
+"""All that requests work with under one configuration. A reload makes a new `Runtime`."""
 
 import functools
-import inspect
-import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from checkrein.budget.calibration import Calibration
-from checkrein.budget.ledger import BUDGET_REASONS
+from checkrein.budget.limits import BUDGET_REASONS
 from checkrein.budget.prices.registry import ModelRegistry
 from checkrein.budget.reservations import Reservations
 from checkrein.cache import Cache
 from checkrein.config.load import Configuration
 from checkrein.config.settings import Settings
+from checkrein.config.state import state_folder
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.reader import ConversationReader
 from checkrein.digests import digest
-from checkrein.plugins.configured import ConfiguredPolicy, PolicyChain
+from checkrein.plugins.chain import PolicyChain
+from checkrein.plugins.configured import ConfiguredPolicy
+from checkrein.plugins.hooks import run_hook
 from checkrein.sessions.ids import Caller
-from checkrein.telemetry.logs import log
 from checkrein.telemetry.metrics import Metrics
+from checkrein.telemetry.traces import Tracer
+from checkrein.upstream.experience import UpstreamExperience
 from checkrein.upstream.routing import Route
 
 _MOST_FAILURES = 5
@@ -31,10 +33,12 @@ Rewritten = tuple[str | None, Changes]
 
 
 def model_registry_for(settings: Settings) -> ModelRegistry:
-    return ModelRegistry(settings.prices)
+    return ModelRegistry(settings.prices, state_folder())
 
 
 class Runtime:
+    """The settings, policies, upstreams and caches of one configuration."""
+
     def __init__(
         self,
         configuration: Configuration,
@@ -42,6 +46,7 @@ class Runtime:
         reservations: Reservations,
         metrics: Metrics,
         calibration: Calibration | None = None,
+        tracer: Tracer | None = None,
     ) -> None:
         self.settings = settings = configuration.settings
         self.policies = configuration.policies
@@ -50,38 +55,54 @@ class Runtime:
         self.reservations = reservations
         self.metrics = metrics
         self.calibration = calibration or Calibration()
+        self.tracer = tracer
+        self.experience = UpstreamExperience()
         self.table = ClientTable(settings.clients)
         self.conversation_reader = ConversationReader(self.table)
         self.model_registry = model_registry_for(settings)
-        self.callers = [Caller(key.name, key.team) for key in settings.keys]
-        self.rewrites: Cache[int, Rewritten] = Cache(16 << 20)
-        self.editing = digest(PolicyChain(self.policies, Caller()).editing)[:8]
+        self.rewrites: Cache[str, Rewritten] = Cache(16 << 20)
+        self.rewrites_digest = digest(PolicyChain(self.policies, Caller()).describe_rewrites())[:8]
         self.in_flight = 0
         self.failures: Counter[str] = Counter()
         """The first few ways in which requests failed, for the receipt of `run`."""
         self.is_live = True
         """False in a replay, whose outcomes no policy should tell anyone about."""
-        self.policy_chain = functools.lru_cache(1_024)(self._lineup)
-        metrics.start_at_zero("operator", ["stopped_by_operator"], self.callers, rewrites=False)
+        self.answer_to_pauses: str | None = None
+        """Where no person can answer, as in a replay or a test: `approved`, `denied` or `timed_out`."""
+        self._held_out = [policy for policy in self.policies if policy.entry.holdout]
+        self._chains = functools.lru_cache(1_024)(self._new_chain)
+        self._start_metrics()
+
+    def _start_metrics(self) -> None:
+        callers = [Caller(key.name, key.team) for key in self.settings.keys]
+        self.metrics.start_at_zero("operator", ["stopped_by_operator"], callers, rewrites=False)
         for policy in self.policies:
             reasons = [*policy.policy.reasons, *(BUDGET_REASONS[limit.unit] for limit in policy.limits)]
-            metrics.start_at_zero(policy.name, reasons, self.callers, rewrites=policy.has("rewrite"))
+            self.metrics.start_at_zero(policy.name, reasons, callers, rewrites=policy.has("rewrite"))
 
-    def _lineup(self, caller: Caller, asked_for: str) -> PolicyChain:
-        models = (asked_for, self.settings.aliases.get(asked_for, asked_for))
-        return PolicyChain([policy for policy in self.policies if policy.applies(models, caller)], caller)
+    def holdouts(self, session: str) -> dict[str, bool]:
+        """For each policy or list with a `holdout`: whether this session runs without it."""
+        return {policy.entry.holdout_group: policy.is_held_out(session) for policy in self._held_out}
+
+    def policy_chain(
+        self, caller: Caller, models: tuple[str, ...], holdouts: Mapping[str, bool] | None = None
+    ) -> PolicyChain:
+        """`models` are all the names that a call has had, so that an alias or a change of model escapes no policy."""
+        without = frozenset(group for group, is_out in holdouts.items() if is_out) if holdouts else None
+        return self._chains(caller, frozenset(models), without)
+
+    def _new_chain(self, caller: Caller, models: frozenset[str], without: frozenset[str] | None) -> PolicyChain:
+        applying = [policy for policy in self.policies if policy.applies(list(models), caller)]
+        if without:
+            applying = [each for each in applying if not (each.entry.holdout and each.entry.holdout_group in without)]
+        return PolicyChain(applying, caller)
 
     def count_failure(self, words: str) -> None:
         if words in self.failures or len(self.failures) < _MOST_FAILURES:
             self.failures[words] += 1
 
     async def close(self) -> None:
-        for installed in self.policies:
-            try:
-                if inspect.isawaitable(closing := installed.policy.close()):
-                    await closing
-            except Exception as error:
-                self.metrics.policy_error(installed.name)
-                log(logging.ERROR, "policy_failed", policy=installed.name, hook="close", error=error)
+        for policy in self.policies:
+            await run_hook(policy, "close", (), bool, self.metrics)
         for route in self.routes:
             await route.upstream.close()

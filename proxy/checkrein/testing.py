@@ -16,9 +16,10 @@ from typing import Any
 
 from checkrein.api.history import History, Reply
 from checkrein.api.policy import Policy
-from checkrein.api.verdicts import Stop
+from checkrein.api.verdicts import Pause, Refuse, Stop
 from checkrein.config.load import Configuration
 from checkrein.config.settings import Settings
+from checkrein.errors import ProxyError
 from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.plugins.entry import PolicyEntry
 from checkrein.plugins.loader import build_policies
@@ -67,6 +68,8 @@ def tool(name: str, schema: Mapping[str, Any] | None = None) -> ChatMessage:
 
 @dataclass(frozen=True)
 class Result:
+    """What came of one request."""
+
     requests: list[list[ChatMessage]]
     """The messages of each request that reached the model, extra calls included."""
     forwarded: list[ChatMessage] | None
@@ -77,6 +80,10 @@ class Result:
     notes: list[str]
     """The notes that were given with this request for the first time."""
     history: History
+    body: dict[str, Any] | None
+    """All of the agent's own request as the model got it, with its `model`, its tools and its settings."""
+    refusal: Refuse | None
+    pauses: list[Pause]
 
 
 class _Model:
@@ -116,9 +123,14 @@ class Trial:
         *,
         replies: Sequence[ChatMessage | str] = ("Done.",),
         model: str = "gpt-4o",
+        approve: bool = False,
         **fields: Any,
     ) -> Result:
-        """The model gives `replies` in turn, and repeats the last. A policy's crash is raised."""
+        """The model gives `replies` in turn, and repeats the last. Each `Pause` is denied, unless you `approve`.
+
+        A policy's crash is raised.
+        """
+        self._offline.runtime.answer_to_pauses = "approved" if approve else "denied"
         self._model.replies = [assistant(reply) if isinstance(reply, str) else reply for reply in replies]
         body = json.dumps({"model": model, "messages": messages, **fields}).encode()
         # In a thread, so that it works the same inside an async test.
@@ -128,24 +140,31 @@ class Trial:
     async def _send(self, body: bytes) -> Result:
         self._model.got = []
         api, runtime = APIS["chat"], self._offline.runtime
-        passage, writer = await self._offline.request(api, body, "trial")
+        exchanged = await self._offline.request(api, body, "trial")
+        outcome, writer, error = exchanged.outcome, exchanged.reply, exchanged.outcome.error
         await runtime.reservations.close()
-        if passage.error:
-            raise passage.error.__cause__ or passage.error
+        refusal = None
+        if isinstance(error, ProxyError) and error.policy and error.status == 403:
+            refusal = Refuse(error.code, error.message)
+        elif error:
+            raise error.__cause__ or error
         requests = [(outgoing.purpose, loads(outgoing.body)["messages"]) for outgoing in self._model.got]
         if writer.body:
             parsed = api.read(loads(writer.body))
         else:
             last = self._model.replies[min(len(requests), len(self._model.replies)) - 1]
             parsed = api.read({"choices": [{"message": last}]})
-        stop = passage.stop
+        stop, prepared = outcome.stop, exchanged.prepared
         return Result(
-            [messages for _, messages in requests],
-            next((messages for purpose, messages in requests if not purpose), None),
-            runtime.conversation_reader.reply(parsed),
-            Stop(stop.reason, stop.detail, stop.holds) if stop else None,
-            [notice.text for notice in passage.notices],
-            passage.history,
+            requests=[messages for _, messages in requests],
+            forwarded=next((messages for purpose, messages in requests if not purpose), None),
+            reply=runtime.conversation_reader.reply(parsed),
+            stop=Stop(stop.reason, stop.detail, stop.holds) if stop else None,
+            notes=[notice.text for notice in prepared.notices] if prepared else [],
+            history=prepared.history if prepared else History((), ()),
+            body=next((loads(sent.body) for sent in self._model.got if not sent.purpose), None),
+            refusal=refusal,
+            pauses=list(outcome.pauses),
         )
 
 

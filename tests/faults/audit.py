@@ -80,8 +80,8 @@ def _charged_once(history, books):
             yield f"{call['call']} was settled as {results}"
         if charge["picos"] != sum(charge[kind] * price for kind, price in MICROS.items()) * 10**6:
             yield f"{call['call']} is mispriced: {charge}"
-        if results == ["lost"] and (tokens(charge), charge["estimated"]) != (call["estimated_input"], 1):
-            yield f"{call['call']} was lost, and not charged its estimated input: {charge}"
+        if results == ["lost"] and (tokens(charge), charge["estimated"]) != (call["reserved_tokens"], 1):
+            yield f"{call['call']} was lost, and not charged its reservation: {charge}"
 
 
 def _nothing_reserved(history, books):

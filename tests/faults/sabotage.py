@@ -3,30 +3,30 @@
 from msgspec.structs import replace
 
 from checkrein import Policy
-from checkrein.budget import ledger
+from checkrein.budget import leases
 from checkrein.store.records import Amount, Charge, Session
 
-_book = ledger._book
+_charge = leases._charge
 
 
 def never_charges(transaction, lease, event, also):
-    _book(transaction, lease, replace(event, charge=Charge()), also)
+    _charge(transaction, lease, replace(event, charge=Charge()), also)
 
 
 def charges_twice(transaction, lease, event, also):
-    _book(transaction, lease, event, also)
-    _book(transaction, replace(lease, held=Amount()), event)
+    _charge(transaction, lease, event, also)
+    _charge(transaction, replace(lease, held=Amount()), event)
 
 
 def keeps_the_reservation(transaction, lease, event, also):
-    _book(transaction, replace(lease, held=Amount()), event, also)
+    _charge(transaction, replace(lease, held=Amount()), event, also)
 
 
 def forgets_the_totals(transaction, lease, event, also):
-    _book(transaction, lease, event, also)
+    _charge(transaction, lease, event, also)
     session = transaction.get(Session, lease.session)
     session.spent.add(event.charge, -1)
-    ledger.save_session(transaction, session)
+    leases.save_session(transaction, session)
 
 
 class Sabotage(Policy):
@@ -36,8 +36,9 @@ class Sabotage(Policy):
     one_in: int
 
     def before_call(self, call):
-        def book(transaction, lease, event, also=None):
+        def charge(transaction, lease, event, also=None, output=0):
             is_due = sum(event.call.encode()) % self.one_in == 0
-            (globals()[self.fault] if is_due else _book)(transaction, lease, event, also)
+            (globals()[self.fault] if is_due else _charge)(transaction, lease, event, also)
+            return transaction.get(Session, lease.session)
 
-        ledger._book = book
+        leases._charge = charge

@@ -179,7 +179,7 @@ def queued_behind_a_stream(proxy, model, first, second, meanwhile=lambda: None):
         running = pool.submit(first.call)
         wait_until(lambda: len(model.calls) > before)
         queued = pool.submit(second.call)
-        wait_until(lambda: proxy.reservations._waiters)
+        wait_until(lambda: proxy.reservations.queues)
         meanwhile()
         gate.set()
         running.result()

@@ -88,9 +88,7 @@ def test_no_admin_route_opens_without_the_token(gateway, headers):
     assert "Stopped" in ask(proxy, "ci", "s").text
 
 
-@pytest.mark.parametrize(
-    "path", ["/batches", "/completions", "/images/generations", "/threads/runs", "/admin/sessions"]
-)
+@pytest.mark.parametrize("path", ["/batches", "/videos", "/fine_tuning/jobs", "/threads/runs", "/admin/sessions"])
 def test_a_route_that_cannot_be_metered_is_refused(gateway, model, path):
     proxy = gateway()
     reply = proxy.http.post(proxy.base_url("s") + path, headers=bearer("ci"), json={"model": "gpt-4o"})

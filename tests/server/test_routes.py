@@ -67,7 +67,7 @@ def test_an_embedding_that_does_not_fit_is_refused(host, model):
 
 def test_another_route_cannot_spend_on_a_model_with_no_price(host, model):
     proxy = host(policies=[{"use": "budget", "usd": 1}])
-    reply = proxy.http.post(f"{proxy.base_url('s')}/rerank", json={"model": "unheard-of"})
+    reply = proxy.http.post(f"{proxy.base_url('s')}/embeddings", json={"model": "unheard-of", "input": "a"})
     assert reply.json()["error"]["code"] == "model_has_no_price" and not model.requests
 
 

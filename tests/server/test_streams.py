@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from checkrein.pipeline import downstream
+from checkrein.pipeline import client_reply
 from tests.support.model import Turn
 from tests.support.proxy import wait_until
 from tests.wire.inprocess import Canned, offline
@@ -209,7 +209,7 @@ def test_a_stream_flows_while_a_request_of_2_mb_is_read(line):
 
 @each_api
 async def test_comments_keep_the_client_waiting_while_a_reply_is_held(api, monkeypatch):
-    monkeypatch.setattr(downstream, "KEEP_ALIVE_SECONDS", 0.005)
+    monkeypatch.setattr(client_reply, "KEEP_ALIVE_SECONDS", 0.005)
     stream = events(api, "", ONE_ANSWER)
     async with offline(Canned(stream, gap=0.01)) as send:
         reply = await send(api, streaming(api, held=True))

@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from checkrein.budget.reservations import Reservations
+from checkrein.budget.wording import budget_stop
 from checkrein.errors import StoreError
 from checkrein.sessions.ids import Caller
 from checkrein.store.journal import rebuild_totals
@@ -28,22 +29,22 @@ class Clock:
         self.now = datetime.fromisoformat(moment + "Z").timestamp()
 
 
-def keeper_of(store, lease=60):
+def reservations_of(store, lease=60):
     return Reservations(store, Metrics(with_callers=False), lease)
 
 
 async def test_simultaneous_calls_reserve_only_what_fits(store, neighbour):
     tries = [[store, neighbour][n % 2].transact(reserve(f"call-{n}", SHARED, session=str(n))) for n in range(10)]
     decisions = await asyncio.gather(*tries)
-    assert [decision.stop for decision in decisions] == [None] * 10
-    assert sum(decision.wait is None for decision in decisions) == 2
+    assert [decision.exceeded for decision in decisions] == [None] * 10
+    assert sum(decision.blocked_by is None for decision in decisions) == 2
     assert (await account(store)).held == Amount(tokens=800, calls=2)
 
 
 async def test_a_call_that_one_limit_blocks_holds_nothing_of_another(store):
     claims = [*SHARED, claim("calls", 1, "team", subject="platform")]
     await store.transact(reserve("first", claims))
-    assert (await store.transact(reserve("second", claims))).wait == 60
+    assert (await store.transact(reserve("second", claims))).blocked_by.scoped.limit.max_wait == 60
     assert (await account(store)).held == (await read(store, "run", Session)).held == Amount(tokens=400, calls=1)
 
 
@@ -52,7 +53,7 @@ async def test_settled_spend_lowers_the_output_and_then_stops(store):
     await store.transact(settle("first", input=500, output=250))
     assert (await store.transact(reserve("second", SHARED))).output == 1_000 - 750 - 100
     await store.transact(settle("second"))
-    assert (await store.transact(reserve("third", SHARED))).stop.reason == "token_budget_exceeded"
+    assert (await store.transact(reserve("third", SHARED))).exceeded.reason == "token_budget_exceeded"
 
 
 async def test_a_call_is_settled_once_however_many_try(store, neighbour):
@@ -65,8 +66,8 @@ async def test_a_call_is_settled_once_however_many_try(store, neighbour):
 
 
 async def test_a_renewed_lease_outlasts_its_term(store, neighbour):
-    clock, owner, other = Clock(store, neighbour), keeper_of(store), keeper_of(neighbour)
-    owner.hold("call")
+    clock, owner, other = Clock(store, neighbour), reservations_of(store), reservations_of(neighbour)
+    owner.keep_alive("call")
     await store.transact(reserve("call", SHARED))
     for _ in range(12):
         clock.now += 15
@@ -76,8 +77,8 @@ async def test_a_renewed_lease_outlasts_its_term(store, neighbour):
 
 
 async def test_a_lease_that_nobody_could_renew_is_not_lost_when_the_store_is_back(store, neighbour):
-    clock, owner, other = Clock(store, neighbour), keeper_of(store), keeper_of(neighbour)
-    owner.hold("call")
+    clock, owner, other = Clock(store, neighbour), reservations_of(store), reservations_of(neighbour)
+    owner.keep_alive("call")
     await store.transact(reserve("call", SHARED))
     for _ in range(2):
         clock.now += 3_600
@@ -87,15 +88,15 @@ async def test_a_lease_that_nobody_could_renew_is_not_lost_when_the_store_is_bac
     assert (await journal(store), (await account(store)).held.tokens) == ([], 400)
 
 
-async def test_a_lost_call_is_charged_its_estimated_input_and_a_late_settling_corrects_that(store, neighbour):
+async def test_a_lost_call_is_charged_its_reservation_and_a_late_settling_corrects_that(store, neighbour):
     clock = Clock(store, neighbour)
     await store.transact(reserve("call", SHARED))
     for seconds in (61, 31, 31):
         clock.now += seconds
-        await asyncio.gather(keeper_of(store).reap(), keeper_of(neighbour).reap())
+        await asyncio.gather(reservations_of(store).reap(), reservations_of(neighbour).reap())
     session, shared = await read(store, "run", Session), await account(store)
-    assert (session.spent, session.held) == (Charge(input=100, calls=1, estimated=1), Amount())
-    assert (shared.used, shared.held) == (Amount(tokens=100, calls=1), Amount())
+    assert (session.spent, session.held) == (Charge(input=100, output=300, calls=1, estimated=1), Amount())
+    assert (shared.used, shared.held) == (Amount(tokens=400, calls=1), Amount())
 
     await store.transact(settle("call", input=90))
     await store.transact(settle("call", input=90))
@@ -110,7 +111,7 @@ async def test_every_lease_of_a_busy_process_comes_free(store):
     await asyncio.gather(*(store.transact(reserve(f"call-{number}")) for number in range(450)))
     for seconds in (61, 31):
         clock.now += seconds
-        await keeper_of(store).reap()
+        await reservations_of(store).reap()
     session = await read(store, "run", Session)
     assert (session.spent.calls, session.held) == (450, Amount())
 
@@ -118,7 +119,7 @@ async def test_every_lease_of_a_busy_process_comes_free(store):
 async def test_a_call_is_charged_though_what_was_to_go_with_it_fails(store):
     await store.transact(reserve("call"))
     with pytest.raises(ZeroDivisionError):
-        await keeper_of(store).settle(usage("call"), Caller(), lambda transaction, session: 1 / 0)
+        await reservations_of(store).settle(usage("call"), Caller(), lambda transaction, session: 1 / 0)
     assert (await read(store, "run", Session)).spent == usage("call").charge
 
 
@@ -126,7 +127,7 @@ async def test_a_call_whose_request_is_cancelled_while_it_settles_is_charged_and
     await store.transact(reserve("call"))
     metrics = Metrics(with_callers=False)
     reservations = Reservations(store, metrics, 60)
-    reservations.hold("call")
+    reservations.keep_alive("call")
     request = asyncio.ensure_future(reservations.settle(usage("call"), Caller()))
     await asyncio.sleep(0)
     assert request.cancel()
@@ -139,7 +140,7 @@ async def test_a_call_whose_request_is_cancelled_while_it_settles_is_charged_and
 
 async def test_a_reply_gives_up_on_a_store_that_hangs_and_is_charged_when_it_answers(store, monkeypatch):
     await store.transact(reserve("call"))
-    answers, commit, reservations = asyncio.Event(), store._commit, keeper_of(store)
+    answers, commit, reservations = asyncio.Event(), store._commit, reservations_of(store)
 
     async def hanging(batch):
         await answers.wait()
@@ -158,8 +159,8 @@ async def test_a_reply_gives_up_on_a_store_that_hangs_and_is_charged_when_it_ans
 
 
 async def test_a_call_whose_reservation_the_store_has_forgotten_is_logged(store, caplog):
-    reservations = keeper_of(store)
-    reservations.hold("call")
+    reservations = reservations_of(store)
+    reservations.keep_alive("call")
     await reservations.settle(usage("call"), Caller())
     assert [(record.message, record.fields["tokens"]) for record in caplog.records] == [("call_not_settled", 150)]
 
@@ -181,9 +182,11 @@ async def test_windows_are_those_of_the_utc_calendar(store, window, first, last,
     await store.transact(settle("first"))
     clock.set(last)
     await store.sweep()
-    assert (await store.transact(reserve("second", claims))).stop.detail.endswith(f"it resets at {next_one}Z")
+    assert budget_stop((await store.transact(reserve("second", claims))).exceeded).detail.endswith(
+        f"it resets at {next_one}Z"
+    )
     clock.set(next_one)
-    assert (await store.transact(reserve("third", claims))).stop is None
+    assert (await store.transact(reserve("third", claims))).exceeded is None
 
 
 async def test_a_call_that_crosses_midnight_belongs_to_the_day_that_let_it_through(store):
@@ -192,7 +195,7 @@ async def test_a_call_that_crosses_midnight_belongs_to_the_day_that_let_it_throu
     await store.transact(reserve("late", claims))
     clock.set("2099-06-16T00:00:01")
     await store.sweep()
-    assert (await store.transact(reserve("early", claims))).wait is None
+    assert (await store.transact(reserve("early", claims))).blocked_by is None
     await store.transact(settle("late"))
     new = await account(store, window="1d")
     clock.set("2099-06-15T12:00:00")

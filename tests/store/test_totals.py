@@ -12,7 +12,7 @@ import pytest
 import redis
 
 from checkrein.admin.operations import Operations
-from checkrein.budget import ledger
+from checkrein.budget import leases
 from checkrein.store.events import RefusalEvent, StopEvent, UsageEvent
 from checkrein.store.journal import save_session
 from checkrein.store.records import DAY, Charge, Session
@@ -109,14 +109,14 @@ async def test_any_report_equals_the_sum_of_the_journals(store, store_url, opene
         elif action == "settle" and in_flight:
             event = random_usage(chance, in_flight.pop(chance.randrange(len(in_flight))))
             # A settlement whose reply is lost is sent again.
-            await asyncio.gather(*(store.transact(partial(ledger.settle, event=event)) for _ in range(2)))
+            await asyncio.gather(*(store.transact(partial(leases.settle, event=event)) for _ in range(2)))
         elif action == "crash":
             # Another process takes over and charges the calls in flight as lost. Some still settle late.
             store = store if store_url == "memory" else await opened(store_url)
             for _ in range(2):
                 now += 100
                 await pass_time(store, store_url, now)
-                seen["lost"] += len(await store.transact(partial(ledger.reap, calls=in_flight, grace=1)))
+                seen["lost"] += len(await store.transact(partial(leases.reap, calls=in_flight, grace=1)))
         elif action == "wait":
             charges |= await journalled_charges(store)
             now = chance.choice([(now // DAY + 1) * DAY - 0.001, (now // DAY + 1) * DAY, now + 3 * DAY, now + 20 * DAY])
@@ -170,10 +170,10 @@ async def test_totals_outlive_their_session_by_400_days(store, store_url):
 @pytest.mark.parametrize(("late_is_estimated", "estimated_usd"), [(0, 0), (1, 5)])
 async def test_a_late_bill_takes_the_place_of_a_lost_calls_estimate(store, late_is_estimated, estimated_usd):
     def lose(transaction):
-        lease = transaction.get(ledger.Lease, "call")
+        lease = transaction.get(leases.Lease, "call")
         lease.if_lost.picos, lease.doubted = 2 * 10**12, True
-        ledger.save_lease(transaction, "call", lease, -1)
-        ledger.reap(transaction, ["call"], 0)
+        leases.save_lease(transaction, "call", lease, -1)
+        leases.reap(transaction, ["call"], 0)
 
     async def total():
         figures = (await Operations(store).report([]))["total"]
@@ -183,7 +183,7 @@ async def test_a_late_bill_takes_the_place_of_a_lost_calls_estimate(store, late_
     await store.transact(lose)
     assert await total() == [1, 2, 1, 2]
     bill = UsageEvent("call", "scripted", Charge(picos=5 * 10**12, calls=1, estimated=late_is_estimated), "ok")
-    await store.transact(partial(ledger.settle, event=bill))
+    await store.transact(partial(leases.settle, event=bill))
     assert await total() == [1, 5, late_is_estimated, estimated_usd]
 
 

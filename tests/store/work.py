@@ -2,10 +2,13 @@
 
 import asyncio
 import math
+from types import SimpleNamespace
 from typing import ClassVar
 
 from checkrein import Limit
-from checkrein.budget import ledger
+from checkrein.budget import accounts, leases, ledger
+from checkrein.budget.estimates import CostEstimate
+from checkrein.budget.limits import ScopedLimit
 from checkrein.store.base import Record, decode
 from checkrein.store.events import AnyEvent, UsageEvent
 from checkrein.store.journal import save_session
@@ -41,19 +44,21 @@ def session_in(transaction, name, retention=DAY):
 
 
 def claim(unit, amount, scope="session", window=None, subject=""):
-    return ledger.ScopedLimit(Limit(unit, amount, scope, window), "budget", subject)
+    return ScopedLimit(Limit(unit, amount, scope, window), "budget", subject)
 
 
 def reserve(call, claims=(), *, session="run", seconds=60, retention=DAY):
     """A call of 100 tokens of input and at most 300 of output."""
-    demand = ledger.CostEstimate(Charge(input=100, calls=1, estimated=1), 300)
+    estimate = CostEstimate(Charge(input=100, calls=1, estimated=1), 300)
 
     def work(transaction):
-        books = ledger.BudgetSnapshot(transaction, session_in(transaction, session, retention), claims)
-        decision = books.decide(demand)
-        if decision.stop is None and decision.wait is None:
-            books.reserve(call, 1, "scripted", demand, decision.output, seconds)
-            save_session(transaction, books.session)
+        snapshot = ledger.BudgetSnapshot(transaction, session_in(transaction, session, retention), claims)
+        decision = snapshot.decide(estimate)
+        if decision.exceeded is None and decision.blocked_by is None:
+            leases.save_lease(
+                transaction, call, leases.open_lease(snapshot, 1, "scripted", estimate, decision.output), seconds
+            )
+            save_session(transaction, snapshot.session)
         return decision
 
     return work
@@ -64,11 +69,20 @@ def usage(call, input=110, output=40):
 
 
 def settle(call, **charge):
-    return lambda transaction: ledger.settle(transaction, usage(call, **charge))
+    def work(transaction):
+        settled = leases.settle(transaction, usage(call, **charge))
+        return settled and settled.charge
+
+    return work
 
 
 async def account(store, scope="global", window=None, subject=""):
-    return await store.transact(lambda transaction: ledger.open_account(transaction, scope, subject, window)[1])
+    def work(transaction):
+        key, opened = accounts.open_account(transaction, claim("calls", 1, scope, window, subject))
+        used, held = accounts.read_spend(transaction, key, opened, fresh=True)
+        return SimpleNamespace(used=used, held=held)
+
+    return await store.transact(work)
 
 
 async def journal(store, session="run"):

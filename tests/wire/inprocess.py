@@ -52,9 +52,11 @@ def sender(model, **given):
     async def send(api, body, session=None):
         session = session or f"s{next(numbers)}"
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-        passage, reply = await proxy.request(APIS[api], raw, session)
-        if passage.error and (not isinstance(passage.error, ProxyError) or passage.error.status == 500):
-            raise passage.error
+        exchanged = await proxy.request(APIS[api], raw, session)
+        reply, error = exchanged.reply, exchanged.outcome.error
+        if error and (not isinstance(error, ProxyError) or error.status == 500):
+            raise error
+        reply.headers = dict(reply.headers)
         reply.session = await proxy.runtime.reservations.transact(lambda transaction: transaction.get(Session, session))
         return reply
 

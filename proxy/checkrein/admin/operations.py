@@ -12,7 +12,9 @@ from checkrein.admin.reports import Report, budget_identity, budget_report, by_u
 from checkrein.admin.search import Filters, find_sessions
 from checkrein.admin.spend import SpendQuery, spend_report
 from checkrein.api.limits import Limit
-from checkrein.budget.ledger import ScopedLimit, open_account, reap, save_account
+from checkrein.budget.accounts import open_account, save_account
+from checkrein.budget.leases import reap
+from checkrein.budget.limits import ScopedLimit
 from checkrein.config.load import Configuration
 from checkrein.errors import ProxyError, bad_request
 from checkrein.sessions.ids import Caller
@@ -50,7 +52,7 @@ def shared_limits(configuration: Configuration) -> list[ScopedLimit]:
     callers = [Caller(key.name, key.team) for key in configuration.settings.keys] or [Caller()]
     return list(
         dict.fromkeys(
-            policy.claim(limit, caller)
+            policy.scoped_limit(limit, caller)
             for policy in configuration.policies
             for limit in policy.limits
             for caller in callers
@@ -161,7 +163,12 @@ class Operations:
             below = page[-1][:2]
             for _, _, account in page:
                 claims += [
-                    ScopedLimit(Limit(unit, amount, account.scope, account.window), policy, account.subject)  # type: ignore[arg-type]
+                    ScopedLimit(
+                        Limit(unit, amount, account.scope, account.window),  # type: ignore[arg-type]
+                        policy,
+                        account.subject,
+                        selection=account.selection,
+                    )
                     for policy, limits in account.limits.items()
                     for unit, amount in limits.items()
                 ]
@@ -183,7 +190,7 @@ class Operations:
             for claim in shared
             if grant.amount.of(claim.limit.unit) and chosen.items() <= budget_identity(claim).items()
         ]
-        accounts = {(claim.limit.scope, claim.subject, claim.limit.window) for claim in claims}
+        accounts = {(claim.policy, claim.limit.scope, claim.subject, claim.limit.window) for claim in claims}
         if not accounts:
             known = sorted({f"{claim.subject} ({claim.limit.unit})" for claim in shared})
             listed = ", ".join(known[:20]) + (", …" if len(known) > 20 else "") or "none"
@@ -193,12 +200,12 @@ class Operations:
         if len(accounts) > 1:
             choices = "; ".join(sorted(" ".join(filter(None, account)) for account in accounts))
             raise bad_request(
-                f"That fits several budgets ({choices}). Name the subject, scope or window.", "ambiguous_budget"
+                f"That fits several budgets ({choices}). Name the subject, policy, scope or window.", "ambiguous_budget"
             )
 
         def work(transaction: Transaction) -> list[Report]:
-            key, account = open_account(transaction, *next(iter(accounts)))
-            account.granted.add(grant.amount)
+            key, account = open_account(transaction, claims[0])
+            account.grants.setdefault(claims[0].policy, Amount()).add(grant.amount)
             save_account(transaction, key, account)
             return [budget_report(transaction, claim) for claim in claims]
 

@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import to_builtins
 
 from checkrein.api.windows import format_time
-from checkrein.budget.ledger import BudgetSnapshot, ScopedLimit
+from checkrein.budget.ledger import BudgetSnapshot
+from checkrein.budget.limits import ScopedLimit
 from checkrein.store.base import Transaction
 from checkrein.store.events import AnyEvent, CallEvent, UsageEvent
 from checkrein.store.money import to_usd
@@ -84,15 +85,15 @@ def budget_identity(claim: ScopedLimit) -> Report:
 
 
 def budget_report(transaction: Transaction, claim: ScopedLimit) -> Report:
-    limit, books = claim.limit, BudgetSnapshot(transaction, Session("", 0, 0, 0), [claim])
-    (account,) = books.accounts.values()
-    balance = books.standings[0].balance
+    (state,) = BudgetSnapshot(transaction, Session("", 0, 0, 0), [claim], fresh=True).states
+    limit, balance = claim.limit, state.balance
+    granted = int(state.ceiling - claim.ceiling)
     return {
         **budget_identity(claim),
         "unit": limit.unit,
         "used": balance.used,
         "limit": balance.limit,
-        "granted": by_unit(account.granted)[limit.unit],
-        "reserved": by_unit(account.held)[limit.unit],
-        "resets": account.ends and format_time(account.ends),
+        "granted": to_usd(granted) if limit.unit == "usd" else granted,
+        "reserved": to_usd(state.held) if limit.unit == "usd" else state.held,
+        "resets": state.resets and format_time(state.resets),
     }

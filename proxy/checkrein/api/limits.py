@@ -34,6 +34,23 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Rate:
+    """A ceiling on spend in any period of `per` seconds. A call that would pass it waits, and no run is ended."""
+
+    unit: Literal["tokens", "usd", "calls"]
+    amount: float
+    per: float = 60.0
+    scope: Scope = "session"
+    max_wait: float = 60.0
+    """How many seconds a call waits for its turn, before it gets a 429."""
+
+    def __post_init__(self) -> None:
+        is_known = self.unit in ("tokens", "usd", "calls") and self.scope in get_args(Scope)
+        if not (is_known and 0 < self.amount < math.inf and 0 < self.per < math.inf):
+            raise ValueError(f"{self} is not a rate that can be kept")
+
+
+@dataclass(frozen=True)
 class Balance:
     """Where a limit stands, in its own unit. `limit` includes what operators have granted."""
 

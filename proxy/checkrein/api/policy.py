@@ -7,8 +7,8 @@ from typing import ClassVar, Protocol, get_args
 from pydantic import BaseModel, ConfigDict
 
 from checkrein.api.history import History, Kind, Message, Reply, Tool
-from checkrein.api.limits import Balance, Limit, Spend
-from checkrein.api.verdicts import After, Before, Stop
+from checkrein.api.limits import Balance, Limit, Rate, Spend
+from checkrein.api.verdicts import After, Before, Pause, Refuse, Stop
 
 
 class AskError(Exception):
@@ -78,7 +78,7 @@ class Outcome:
     key: str | None
     team: str | None
     result: str
-    """`ok`, `stopped`, `provider_error`, `refused`, `failed` or `abandoned`."""
+    """`ok`, `stopped`, `provider_error`, `refused`, `failed` or `abandoned`; `paused` while it waits for a person."""
     spent: Spend
     stop: Stop | None = None
     stopped_by: str | None = None
@@ -86,12 +86,15 @@ class Outcome:
     stop_is_new: bool = False
     """False where the session or thread had met this stop already."""
     notices: tuple[Notice, ...] = ()
+    pause: Pause | None = None
+    """With `paused`: what it waits for, and how long. If that is to lift a stop, `stop` is set too."""
+    paused_by: str | None = None
 
 
 class Policy(BaseModel):
     """Subclass this, declare settings as fields, and write the hooks that you need.
 
-    All but `limits` may be sync or async. One instance serves every session, so
+    All but `limits` and `rates` may be sync or async. One instance serves every session, so
     decide from the history, not from state of your own.
     """
 
@@ -103,9 +106,23 @@ class Policy(BaseModel):
     kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
     """The kinds of message that `rewrite` is asked about."""
 
+    hook_timeout: ClassVar[float] = 30.0
+    """How many seconds each hook may take, not counting `ask`. Raise it in a policy that waits on purpose."""
+
     def limits(self) -> Sequence[Limit]:
         """Declares limits on spend. Asked once, when the configuration is loaded."""
         return ()
+
+    def rates(self) -> Sequence[Rate]:
+        """Declares limits on the pace of spend. Asked once, when the configuration is loaded."""
+        return ()
+
+    def check_model(self, model: str) -> Refuse | Awaitable[Refuse | None] | None:
+        """Judges each model that would really be called: after aliases and `Adjust`, for `ask`, and on other routes.
+
+        A fallback that it refuses is passed over.
+        """
+        return None
 
     def rewrite(self, message: Message) -> str | Awaitable[str | None] | None:
         """Returns a new text for a message, or None to leave it.
@@ -123,6 +140,10 @@ class Policy(BaseModel):
     def watches(self, call: Call) -> bool:
         """Whether `after_call` should see this call's reply. A stream's tool calls are held back until it has."""
         return True
+
+    def during_call(self, call: Call, text: str, reasoning: str) -> Stop | Awaitable[Stop | None] | None:
+        """Sees a long streamed reply so far, once for each 16 kB of the stream. A stop cuts the stream."""
+        return None
 
     def after_call(self, call: Call, reply: Reply) -> After | Awaitable[After]:
         """Judges a reply before the agent can act on it."""

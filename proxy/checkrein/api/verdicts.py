@@ -1,8 +1,8 @@
 """What a policy's hooks return. Policies only say what should happen; the pipeline does it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from checkrein.api.history import Message, Step
 
@@ -42,6 +42,52 @@ class Retry:
 
     note: str
     or_pass: bool = False
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Answer this request with a 403. It is no stop: the session's next request is judged afresh."""
+
+    code: str
+    message: str
+
+    def __post_init__(self) -> None:
+        _check_label("a refusal's code", self.code)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Hold the request, with no reservation, until a person approves or denies it. `detail` is shown to them.
+
+    If they approve, the request goes on. If they deny it, or `wait` seconds pass, `otherwise` applies: by default a
+    stop with this reason and detail. `wait` defaults to `stop.wait`, or ten minutes.
+    """
+
+    reason: str
+    detail: str = ""
+    otherwise: Stop | Retry | Refuse | None = None
+    wait: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_label("a pause's reason", self.reason)
+
+
+@dataclass(frozen=True)
+class Adjust:
+    """Change the call: now, and on every later turn of this thread, so that the prompt cache breaks once at most.
+
+    `options` are settings of the request, by name; None removes one. `without_tools` are names of tools to withhold.
+    """
+
+    model: str | None = None
+    options: Mapping[str, object] = field(default_factory=dict)
+    without_tools: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.model is not None and not (isinstance(self.model, str) and self.model.strip()):
+            raise ValueError("Adjust takes a model's name, or None")
+        if isinstance(self.without_tools, str):
+            raise ValueError("Adjust takes a list of names as `without_tools`")
 
 
 @dataclass(frozen=True)
@@ -98,5 +144,7 @@ class Remark:
 
 
 Edit = Note | Replace | Remove | Reorder
-Before = Stop | Edit | Remark | Sequence[Stop | Edit | Remark] | None
-After = Stop | Retry | KeepOrder | Remark | Sequence[Stop | Retry | KeepOrder | Remark] | None
+BeforeVerdict = Stop | Refuse | Pause | Adjust | Edit | Remark
+AfterVerdict = Stop | Retry | Pause | KeepOrder | Remark
+Before = BeforeVerdict | Sequence[BeforeVerdict] | None
+After = AfterVerdict | Sequence[AfterVerdict] | None

@@ -1,296 +1,267 @@
-"""Reserving and settling. Every function runs inside one transaction, so it is atomic across all limits."""
+"""Decides whether a call fits its limits, and reserves for it. All of it runs inside one transaction.
 
-import functools
+Under each hard limit:
+
+1. Settled spend alone decides whether the run stops, and whether the call's output limit must be lowered.
+2. The call must then fit, at its likely input, beside what other calls have reserved and what earlier waiters need.
+   If it doesn't, it takes a *share*: a smaller output limit that is still ample. Failing that, it waits.
+3. It reserves its cautious input. That may be more than is free, and then no other call is let in until it has settled.
+   So only one call at a time runs on an optimistic figure.
+"""
+
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from checkrein.api.durations import format_duration
-from checkrein.api.limits import Balance, Limit, Scope, Unit
-from checkrein.api.windows import format_time, window_end
+from checkrein.api.globs import glob_matcher
+from checkrein.api.limits import Balance, Unit
+from checkrein.budget import accounts
+from checkrein.budget.estimates import CostEstimate
+from checkrein.budget.limits import BUDGET_REASONS, ScopedLimit
 from checkrein.store.base import Transaction
-from checkrein.store.events import Event, UsageEvent
-from checkrein.store.journal import save_session
-from checkrein.store.money import to_picos, to_usd
-from checkrein.store.records import DAY, FIELDS, Account, Amount, Charge, Lease, Session, Stopped
+from checkrein.store.money import to_usd
+from checkrein.store.records import Account, Amount, SelectedSpend, Session, Stopped, Waiter
 
-BUDGET_REASONS: dict[Unit, str] = {
-    "tokens": "token_budget_exceeded",
-    "usd": "cost_budget_exceeded",
-    "calls": "call_budget_exceeded",
-    "duration": "time_budget_exceeded",
-}
-_NOUNS: dict[Unit, str] = {"tokens": "token", "usd": "cost", "calls": "call", "duration": "time"}
-
-Also = Callable[[Transaction, Session], Sequence[Event]]
-"""Goes with a charge: it may change the charged session before that is saved, and returns further events."""
+_LEAST_SHARE = 4_096
+_SHARE_OF_LONGEST = 3
+_WAITER_SECONDS = 3.0
 
 
-@dataclass(frozen=True)
-class ScopedLimit:
-    """A limit, as it applies to one caller."""
+class LimitState(Struct, frozen=True):
+    """Where one limit stands, in whole tokens, picodollars or calls, or in seconds."""
 
-    limit: Limit
-    policy: str
-    subject: str
-    shadow: bool = False
-
-    @functools.cached_property
-    def ceiling(self) -> float:
-        """The limit in the books' own units, before grants."""
-        return to_picos(self.limit.amount) if self.limit.unit == "usd" else self.limit.amount
-
-
-class CostEstimate(Struct, frozen=True):
-    """The most that a call may cost."""
-
-    input: Charge
-    output: int
-    """For each choice."""
-    least_output: int = 1
-    choices: int = 1
-    output_rate: int = 0
-    spare: Amount | None = None
-    """Room to leave for a last call after this one, which will also have to read this one's output."""
-    input_rate: int = 0
-
-
-class Decision(Struct):
-    output: int = 0
-    """The output that fits."""
-    binding: ScopedLimit | None = None
-    """The limit that lowered it."""
-    stop: Stopped | None = None
-    wait: float | None = None
-    """Set if only other calls' reservations are in the way: how long it may wait for them."""
-    shadow_stops: list[Stopped] = []
-
-
-def account_key(scope: Scope, subject: str, window: str | None, now: float) -> str:
-    return f"{scope}:{window or 'ever'}:{int(window_end(window, now)) if window else 0}:{subject}"
-
-
-def open_account(transaction: Transaction, scope: Scope, subject: str, window: str | None) -> tuple[str, Account]:
-    key = account_key(scope, subject, window, transaction.now)
-    ends = window_end(window, transaction.now) if window else None
-    return key, transaction.get(Account, key) or Account(scope, subject, window, ends)
-
-
-def save_account(transaction: Transaction, key: str, account: Account) -> None:
-    # It stays past its window for the calls that began inside it.
-    expires = account.ends + 2 * DAY if account.ends else math.inf
-    transaction.put(key, account, expires, rank=account.ends or 1e18)
-
-
-class LimitState(Struct):
-    """Where one claim stands, in whole tokens, picodollars or calls, or in seconds."""
-
-    claim: ScopedLimit
+    scoped: ScopedLimit
     unit: Unit
-    book: Session | Account
-    limit: float
+    key: str
+    """The account that it counts in, or its session."""
+    ceiling: float
+    """With grants."""
     used: float
-
-    def is_blocked(self, need: Amount) -> bool:
-        """Whether other calls' reservations leave no room for this one."""
-        if self.claim.shadow or not self.claim.limit.hard or not (held := self.book.held.of(self.unit)):
-            return False
-        return self.used + held + need.of(self.unit) > self.limit
+    held: int
+    settled_calls: int
+    resets: float | None = None
 
     @property
     def balance(self) -> Balance:
         if self.unit == "usd":
-            return Balance(to_usd(int(self.used)), to_usd(int(self.limit)))
-        return Balance(self.used, self.limit)
+            return Balance(to_usd(int(self.used)), to_usd(int(self.ceiling)))
+        return Balance(self.used, self.ceiling)
+
+    @property
+    def is_hard(self) -> bool:
+        return self.scoped.limit.hard and not self.scoped.shadow and self.unit != "duration"
 
     def still_exceeded(self, stop: Stopped) -> bool:
-        """Whether this is the limit that made a stop, with no grant and no new window since."""
+        """True if this is the limit that caused the stop, and it has had no grant or reset since."""
         balance, figures = self.balance, stop.figures
         is_its = stop.reason == BUDGET_REASONS[self.unit] and balance.limit == figures.get("limit")
         return is_its and balance.used >= figures.get("used", 0)
 
-    def stop(self, demand: CostEstimate | None = None) -> Stopped:
-        balance, limit = self.balance, self.claim.limit
-        whose = {"session": "", "global": "shared "}.get(limit.scope, f"{limit.scope}'s ")
-        used, allowed = (describe(self.unit, value) for value in (balance.used, balance.limit))
-        figures = f"{used} of {allowed}{f' {self.unit}' if self.unit in ('tokens', 'calls') else ''} used"
-        detail = f"the {whose}{_NOUNS[self.unit]} budget is used up ({figures}"
-        detail += ")" if self.used >= self.limit else f", and the next call {self._need(demand)})"
-        if isinstance(self.book, Account) and self.book.ends:
-            detail += f"; it resets at {format_time(self.book.ends)}"
-        numbers = {"used": round(balance.used, 3) if self.unit == "duration" else balance.used, "limit": balance.limit}
-        return Stopped(BUDGET_REASONS[self.unit], detail, self.claim.policy, figures=numbers)
 
-    def _need(self, demand: CostEstimate | None) -> str:
-        if demand is None:
-            return "does not fit"
-        need = _most(demand, min(demand.least_output, demand.output))
-        need.add(demand.spare or Amount())
-        amount = describe(self.unit, to_usd(need.picos) if self.unit == "usd" else need.of(self.unit))
-        return f"needs {amount}{', with room for a last word' if demand.spare else ''}"
+class LimitExceeded(Struct, frozen=True):
+    """A limit that has no room for a call, however long it waits."""
+
+    state: LimitState
+    need: Amount | None = None
+    includes_wrap_up: bool = False
+
+    @property
+    def reason(self) -> str:
+        return BUDGET_REASONS[self.state.unit]
 
 
-def describe(unit: Unit, value: float) -> str:
-    if unit == "usd":
-        whole, _, fraction = f"{value:,.{6 if value < 0.01 else 4}f}".partition(".")
-        return f"${whole}.{fraction[:2]}{fraction[2:].rstrip('0')}"
-    return format_duration(value) if unit == "duration" else f"{value:,.0f}"
+class Decision(Struct, frozen=True):
+    """Whether a call may start, and with what output limit."""
+
+    output: int = 0
+    lowered_by: ScopedLimit | None = None
+    is_share: bool = False
+    """Whether the output was lowered only to leave room for other calls."""
+    exceeded: LimitExceeded | None = None
+    blocked_by: LimitState | None = None
+    """Set if only other calls are in the way."""
+    shadow_exceeded: tuple[LimitExceeded, ...] = ()
+
+
+class Remaining(Struct, frozen=True):
+    """What is left of the tightest limits. None where there is no such limit."""
+
+    tokens: int | None = None
+    picos: int | None = None
 
 
 class BudgetSnapshot:
-    """A session and the shared accounts that its claims name, read once."""
+    """A session and the shared accounts that its limits name, as one transaction sees them."""
 
-    def __init__(self, transaction: Transaction, session: Session, claims: Sequence[ScopedLimit]) -> None:
+    def __init__(
+        self, transaction: Transaction, session: Session, limits: Sequence[ScopedLimit], *, fresh: bool = False
+    ) -> None:
         self.transaction = transaction
         self.session = session
         self.accounts: dict[str, Account] = {}
-        self.standings: list[LimitState] = []
-        for claim in claims:
-            unit, account = claim.limit.unit, None if claim.limit.scope == "session" else self._account(claim)
-            book, spent, name = account or session, account.used if account else session.spent, FIELDS[unit]
-            used = transaction.now - session.created if unit == "duration" else getattr(spent, name)
-            self.standings.append(LimitState(claim, unit, book, claim.ceiling + getattr(book.granted, name), used))
+        self._changed: set[str] = set()
+        self.states = [
+            self._session_state(scoped) if scoped.limit.scope == "session" else self._shared_state(scoped, fresh)
+            for scoped in limits
+        ]
 
-    def _account(self, claim: ScopedLimit) -> Account:
-        key, account = open_account(self.transaction, claim.limit.scope, claim.subject, claim.limit.window)
-        account = self.accounts.setdefault(key, account)
-        account.limits.setdefault(claim.policy, {})[claim.limit.unit] = claim.limit.amount
-        return account
+    def _session_state(self, scoped: ScopedLimit) -> LimitState:
+        session, unit = self.session, scoped.limit.unit
+        used, held = session.spent.amount, session.held
+        if scoped.selection and unit != "duration":
+            if scoped.selection not in session.selected:
+                # Spend from before the budget was configured can't be told apart, so all of it counts.
+                was_selected = any(map(glob_matcher(scoped.models), session.models))
+                session.selected[scoped.selection] = SelectedSpend(used if was_selected else Amount())
+            used, held = session.selected[scoped.selection].used, session.selected[scoped.selection].held
+        spent = self.transaction.now - session.created if unit == "duration" else used.of(unit)
+        ceiling = scoped.ceiling + session.granted.of(unit)
+        return LimitState(scoped, unit, f"session:{session.id}", ceiling, spent, held.of(unit), used.calls)
 
-    def decide(self, demand: CostEstimate) -> Decision:
-        decision = Decision(demand.output)
-        for standing in self.standings:
-            output = _output_that_fits(standing, demand)
-            if output is None and standing.claim.shadow:
-                decision.shadow_stops.append(standing.stop(demand))
-            elif output is None:
-                decision.stop = decision.stop or standing.stop(demand)
-            elif output < decision.output and not standing.claim.shadow:
-                decision.output, decision.binding = output, standing.claim
-        if decision.stop is None and (self.accounts or self.session.held.calls):
-            need = _most(demand, decision.output)
-            waits = [standing.claim.limit.max_wait for standing in self.standings if standing.is_blocked(need)]
-            decision.wait = min(waits, default=None)
-        return decision
+    def _shared_state(self, scoped: ScopedLimit, fresh: bool) -> LimitState:
+        key, account = accounts.open_account(self.transaction, scoped)
+        account, unit = self.accounts.setdefault(key, account), scoped.limit.unit
+        if account.limits.setdefault(scoped.policy, {}).get(unit) != scoped.limit.amount:
+            account.limits[scoped.policy][unit] = scoped.limit.amount
+            self._changed.add(key)
+        used, held = accounts.read_spend(self.transaction, key, account, fresh=fresh)
+        ceiling = scoped.ceiling + account.granted.of(unit) + account.grants.get(scoped.policy, Amount()).of(unit)
+        return LimitState(scoped, unit, key, ceiling, used.of(unit), held.of(unit), used.calls, account.ends)
 
-    def reserve(self, call: str, thread: int, model: str, demand: CostEstimate, output: int, seconds: float) -> None:
+    def remaining(self) -> Remaining:
+        left: dict[str, int] = {}
+        for state in self.states:
+            if not state.scoped.shadow:
+                room = max(int(state.ceiling - state.used), 0)
+                left[state.unit] = min(room, left.get(state.unit, room))
+        return Remaining(left.get("tokens"), left.get("usd"))
+
+    def decide(self, estimate: CostEstimate, since: float = math.inf, crowded: Collection[str] = ()) -> Decision:
+        """`since` is when the call began to wait. `crowded` has the keys of the limits that other calls wait for."""
+        output, lowered_by, shadow_exceeded = estimate.output, None, []
+        share = max(_LEAST_SHARE, _SHARE_OF_LONGEST * self.session.longest_output, 2 * estimate.least_output)
+        for state in self.states:
+            fits = _output_that_fits(state, estimate, share)
+            if fits is None and state.scoped.shadow:
+                shadow_exceeded.append(_exceeded(state, estimate))
+            elif fits is None:
+                return Decision(exceeded=_exceeded(state, estimate))
+            elif fits < output and not state.scoped.shadow:
+                output, lowered_by = fits, state.scoped
+
+        whole, is_share = estimate.amount(output), False
+        can_share = estimate.can_share and share < output
+        for state in self.states:
+            if not state.is_hard:
+                continue
+            free, need = self._free(state, since), whole.of(state.unit)
+            if need > free or (state.key in crowded and 2 * need > free):
+                if can_share and state.unit != "calls" and estimate.amount(share).of(state.unit) <= free:
+                    output, lowered_by, is_share = share, state.scoped, True
+                    whole = estimate.amount(share)
+                elif need > free:
+                    return Decision(output=share if can_share else output, blocked_by=state)
+        return Decision(output, lowered_by, is_share, shadow_exceeded=tuple(shadow_exceeded))
+
+    def _waiting(self, key: str) -> list[Waiter]:
+        return self.accounts[key].waiting if key in self.accounts else self.session.waiting
+
+    def _free(self, state: LimitState, since: float) -> float:
+        free, now = state.ceiling - state.used - state.held, self.transaction.now
+        for waiter in self._waiting(state.key):
+            if waiter.since < since and waiter.until > now:
+                free -= waiter.need.of(state.unit)
+        return free
+
+    def set_waiter(self, call: str, key: str | None, since: float = 0, need: Amount | None = None) -> bool:
+        """Lists a call as waiting under one limit, or none. Returns whether the session has changed."""
+        now, changed = self.transaction.now, False
+        for name in (f"session:{self.session.id}", *self.accounts):
+            waiting = self._waiting(name)
+            if not waiting and name != key:
+                continue
+            kept = [w for w in waiting if w.until > now and (w.call != call or (name == key and w.until > now + 1.5))]
+            if name == key and need and all(waiter.call != call for waiter in kept):
+                kept.append(Waiter(call, since, now + _WAITER_SECONDS, need))
+            if kept != waiting:
+                waiting[:] = kept
+                if name in self.accounts:
+                    accounts.save_account(self.transaction, name, self.accounts[name])
+                else:
+                    changed = True
+        return changed
+
+    def hold(self, amount: Amount, margin: Amount | None = None) -> None:
+        """Reserves an amount under every limit. Its `margin` may lie beyond them. The caller saves the session."""
         transaction, session = self.transaction, self.session
-        held = _most(demand, output)
-        session.held.add(held)
+        session.held.add(amount)
+        for selection in self.selections:
+            session.selected[selection].held.add(amount)
         for key, account in self.accounts.items():
-            account.held.add(held)
-            save_account(transaction, key, account)
-        lease = Lease(session.id, thread, model, held, demand.input, list(self.accounts), session.key, session.team)
-        save_lease(transaction, call, lease, seconds)
+            accounts.add_spend(transaction, key, Amount(), amount)
+            if key in self._changed:
+                accounts.save_account(transaction, key, account)
+        for state in self.states:
+            # What was read of a shared account may be a moment old, so the commit checks it again.
+            if state.key in self.accounts and not state.scoped.shadow and (state.is_hard or amount.calls):
+                at_most = state.ceiling + (margin or Amount()).of(state.unit) if state.is_hard else state.ceiling - 1
+                if amount.of(state.unit) or amount.calls:
+                    accounts.guard_spend(transaction, state.key, self.accounts[state.key], state.scoped, at_most)
 
-    def remaining(self, unit: Unit) -> float | None:
-        """What is left of the tightest limit in a unit, in the books' own units."""
-        left = None
-        for standing in self.standings:
-            if standing.unit == unit and not standing.claim.shadow:
-                room = standing.limit - standing.used
-                left = room if left is None or room < left else left
-        return left and max(left, 0)
+    @property
+    def selections(self) -> list[str]:
+        """The parts of the session's spend that these limits count."""
+        own = (state for state in self.states if state.key not in self.accounts and state.unit != "duration")
+        return sorted({state.scoped.selection for state in own if state.scoped.selection})
+
+    def more_output(self, wanted: int, rate: int) -> tuple[int, LimitState | None]:
+        """How much more a running call may write, and the limit that allows no more than that."""
+        tightest = None
+        for state in self.states:
+            per_token = {"tokens": 1, "usd": rate}.get(state.unit, 0)
+            if state.is_hard and per_token:
+                fits = max(int((state.ceiling - state.used - state.held) // per_token), 0)
+                if fits < wanted:
+                    wanted, tightest = fits, state
+        return wanted, tightest
 
 
-def session_limits(claims: Sequence[ScopedLimit]) -> dict[str, float]:
-    """The tightest limits on a session, by unit."""
-    limits: dict[str, float] = {}
-    for claim in claims:
-        if claim.limit.scope == "session" and not claim.shadow:
-            limits[claim.limit.unit] = min(claim.limit.amount, limits.get(claim.limit.unit, math.inf))
-    return limits
+def _exceeded(state: LimitState, estimate: CostEstimate) -> LimitExceeded:
+    need = estimate.amount(min(estimate.least_output, estimate.output))
+    need.add(estimate.spare or Amount())
+    return LimitExceeded(state, need, estimate.spare is not None)
 
 
-def _most(demand: CostEstimate, output: int) -> Amount:
-    tokens = output * demand.choices
-    return Amount(demand.input.all_input + tokens, demand.input.picos + tokens * demand.output_rate, 1)
-
-
-def _output_that_fits(standing: LimitState, demand: CostEstimate) -> int | None:
-    """Judged by settled spend alone. None is a stop."""
-    unit, room = standing.unit, standing.limit - standing.used
-    if room <= 0:
+def _output_that_fits(state: LimitState, estimate: CostEstimate, ample: int) -> int | None:
+    """Judged by settled spend alone. None is a stop. The margin is left free too, if an ample output still fits."""
+    if state.used >= state.ceiling:
         return None
-    if not standing.claim.limit.hard or unit == "duration":
-        return demand.output
+    if not state.scoped.limit.hard or state.unit == "duration":
+        return estimate.output
+    likely = _output_within(state, estimate)
+    if likely and estimate.margin and likely > ample:
+        cautious = _output_within(replace(state, used=state.used + estimate.margin.of(state.unit)), estimate)
+        if cautious and cautious >= ample:
+            return cautious
+    return likely
+
+
+def _output_within(state: LimitState, estimate: CostEstimate) -> int | None:
+    unit = state.unit
     if unit == "tokens":
-        cost, rate, reading_rate = demand.input.tokens, 1, 1
+        cost, rate, reading_rate = estimate.input.tokens, 1, 1
     elif unit == "usd":
-        cost, rate, reading_rate = demand.input.picos, demand.output_rate, demand.input_rate
+        cost, rate, reading_rate = estimate.input.picos, estimate.output_rate, estimate.input_rate
     else:
         cost, rate, reading_rate = 1, 0, 0
-    room, rate = room - cost, rate * demand.choices
-    if demand.spare:
-        room, rate = room - demand.spare.of(unit), rate + reading_rate
+    room, rate = state.ceiling - state.used - cost, rate * estimate.choices
+    if estimate.spare:
+        room, rate = room - estimate.spare.of(unit), rate + reading_rate
     if room < 0:
         return None
-    if room >= rate * demand.output:
-        return demand.output
+    if room >= rate * estimate.output:
+        return estimate.output
     output = int(room // rate)
-    return output if output >= demand.least_output else None
-
-
-def save_lease(transaction: Transaction, call: str, lease: Lease, seconds: float) -> None:
-    lease.until = transaction.now + seconds
-    transaction.put(call, lease, math.inf, rank=lease.until)
-
-
-def renew(transaction: Transaction, calls: Sequence[str], seconds: float) -> None:
-    transaction.prefetch(Lease, calls)
-    for call in calls:
-        lease = transaction.get(Lease, call)
-        if lease is not None and not lease.lost and lease.until < transaction.now + 0.8 * seconds:
-            lease.doubted = False
-            save_lease(transaction, call, lease, seconds)
-
-
-def settle(transaction: Transaction, event: UsageEvent, also: Also | None = None) -> Charge | None:
-    """Charges a call and frees its reservation. The lease goes with that, so a second try changes nothing."""
-    lease = transaction.get(Lease, event.call)
-    if lease is None:
-        return None
-    if lease.lost:
-        correction = Charge()
-        correction.add(event.charge)
-        correction.add(lease.if_lost, -1)
-        event = UsageEvent(event.call, event.model, correction, "late", event.status, event.reply)
-    _book(transaction, lease, event, also)
-    transaction.delete(Lease, event.call)
-    return event.charge
-
-
-def reap(transaction: Transaction, calls: Sequence[str], grace: float) -> list[Lease]:
-    """Charges leases that ran out for their estimated input. Each is kept a day, in case its process is only late.
-
-    While the store is down nobody can renew, so a lease first gets `grace` seconds in which the store takes writes.
-    """
-    transaction.prefetch(Lease, calls)
-    lost = []
-    for call in calls:
-        lease = transaction.get(Lease, call)
-        if lease is None or lease.lost or lease.until > transaction.now:
-            continue
-        if not lease.doubted:
-            lease.doubted = True
-            save_lease(transaction, call, lease, grace)
-            continue
-        _book(transaction, lease, UsageEvent(call, lease.model, lease.if_lost, "lost"))
-        lease.lost, lease.held = True, Amount()
-        transaction.put(call, lease, transaction.now + DAY)
-        lost.append(lease)
-    return lost
-
-
-def _book(transaction: Transaction, lease: Lease, event: UsageEvent, also: Also | None = None) -> None:
-    for key in lease.accounts:
-        if account := transaction.get(Account, key):
-            account.held.add(lease.held, -1)
-            account.used.add(event.charge.amount)
-            save_account(transaction, key, account)
-    if session := transaction.get(Session, lease.session):
-        session.held.add(lease.held, -1)
-        session.spent.add(event.charge)
-        save_session(transaction, session, [event, *also(transaction, session)] if also else [event], lease.thread)
+    return output if output >= estimate.least_output else None

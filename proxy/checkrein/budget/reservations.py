@@ -5,12 +5,15 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from checkrein.budget import ledger
+from checkrein.budget import leases
+from checkrein.budget.ledger import BudgetSnapshot, Remaining
+from checkrein.budget.limits import ScopedLimit
+from checkrein.budget.queue import WaitQueue
 from checkrein.errors import StoreError
 from checkrein.sessions.ids import Caller
 from checkrein.store.base import Store, T, Transaction
@@ -22,26 +25,43 @@ from checkrein.telemetry.metrics import Metrics
 SETTLE_TIMEOUT = 10.0
 """How long a reply waits for a store that is down, before its client gets a 503. The charge is retried regardless."""
 
+BACKGROUND_SECONDS = 600.0
+"""How long a background response keeps its reservation after it was last asked for."""
+
 _REMEMBERED_SESSIONS = 200
-_POLL = 0.1
 _REAPED_AT_ONCE = 200
 
 
-class _Settlement(Struct):
+class Settlement(Struct, frozen=True):
+    """How things stand after a call was charged."""
+
+    settled: leases.Settled | None
+    remaining: Remaining | None = None
+
+
+class _Unsettled(Struct):
+    """A charge that the store doesn't have yet."""
+
     event: UsageEvent
     caller: Caller
-    also: ledger.Also | None
+    also: leases.WithCharge | None
+    limits: Sequence[ScopedLimit]
     was_reserved: bool
     uncertain: bool = False
     """Whether a try that seemed to fail may have gone through."""
     fault: Exception | None = None
     """What `also` raised."""
 
-    def work(self, transaction: Transaction) -> Charge | None:
-        return ledger.settle(transaction, self.event, self.also)
+    def work(self, transaction: Transaction) -> Settlement:
+        settled = leases.settle(transaction, self.event, self.also)
+        if not (settled and settled.session and self.limits):
+            return Settlement(settled)
+        return Settlement(settled, BudgetSnapshot(transaction, settled.session, self.limits).remaining())
 
 
 class Reservations:
+    """This process's calls in flight, and the upkeep of the store that they are reserved in. It outlives reloads."""
+
     def __init__(self, store: Store, metrics: Metrics, lease: float) -> None:
         self.store = store
         self.lease = lease
@@ -50,10 +70,12 @@ class Reservations:
         self._metrics = metrics
         self._live: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._waiters: list[asyncio.Future[None]] = []
-        self._poll: asyncio.TimerHandle | None = None
+        self.queues: dict[str, WaitQueue] = {}
+        """The calls that wait for room, by the key of the limit or rate that blocks them."""
         self._upkeep: list[asyncio.Task[None]] = []
         self._store_is_down = False
+        self.is_draining = False
+        """Set when the proxy begins to shut down."""
         self.transact = store.transact
         store.on_failure = self._note_failure
 
@@ -87,7 +109,9 @@ class Reservations:
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Work that must outlive its request, and that shutdown waits for."""
-        task = asyncio.get_running_loop().create_task(work)
+        return self.track(asyncio.get_running_loop().create_task(work))
+
+    def track(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -98,94 +122,98 @@ class Reservations:
         if len(self.sessions) > _REMEMBERED_SESSIONS:
             del self.sessions[next(iter(self.sessions))]
 
-    def hold(self, call: str) -> None:
+    def keep_alive(self, call: str) -> None:
         self._live.add(call)
 
-    def let_go(self, call: str) -> None:
+    def stop_renewing(self, call: str) -> None:
         self._live.discard(call)
 
-    async def settle(self, event: UsageEvent, caller: Caller, also: ledger.Also | None = None) -> None:
+    async def settle(
+        self,
+        event: UsageEvent,
+        caller: Caller,
+        also: leases.WithCharge | None = None,
+        limits: Sequence[ScopedLimit] = (),
+    ) -> Settlement:
         """Charges a call exactly once, with `also` in the same transaction.
 
         If this is cancelled, or gives up on the store, the charge goes on in the background until the store has it.
         """
-        settlement = _Settlement(event, caller, also, event.call in self._live)
+        settlement = _Unsettled(event, caller, also, limits, event.call in self._live)
         trying, began = self.transact(settlement.work, durable=True), time.monotonic()
         timer = asyncio.get_running_loop().call_later(SETTLE_TIMEOUT, _give_up, trying)
         try:
-            if await self._has_settled(settlement, trying):
-                return
+            if result := await self._try_to_settle(settlement, trying):
+                return result
         except asyncio.CancelledError:
             settlement.uncertain = True
             self.in_background(self._persist(settlement))
             raise
         finally:
             timer.cancel()
-        await self.settled(self.in_background(self._persist(settlement)), since=began)
+        return await _in_time(self.in_background(self._persist(settlement)), began)
 
-    @staticmethod
-    async def settled(settling: asyncio.Task[None], *, since: float) -> None:
-        """Waits for as long as a reply may. The task goes on regardless."""
-        await asyncio.wait([settling], timeout=max(since + SETTLE_TIMEOUT - time.monotonic(), 0))
-        if not settling.done():
-            raise StoreError("The store is unavailable, so the reply can't be put on the books.")
-        settling.result()
+    def release(self, call: str, model: str, caller: Caller) -> None:
+        """Frees, in the background, a reservation that may or may not have been made. Its call was never sent."""
+        self.in_background(
+            self._persist(_Unsettled(UsageEvent(call, model, Charge(), "abandoned"), caller, None, (), False))
+        )
 
-    def settle_later(self, event: UsageEvent, caller: Caller, also: ledger.Also | None) -> asyncio.Task[None]:
-        return self.in_background(self._persist(_Settlement(event, caller, also, event.call in self._live)))
+    async def leave_running(self, call: str, also: Callable[[Transaction], object]) -> None:
+        """A background response keeps its reservation, and is charged when it is first fetched finished."""
 
-    async def _persist(self, settlement: _Settlement) -> None:
+        def work(transaction: Transaction) -> None:
+            leases.renew(transaction, [call], BACKGROUND_SECONDS)
+            also(transaction)
+
+        async def store() -> None:
+            try:
+                await self.transact(work, durable=True)
+            finally:
+                self.stop_renewing(call)
+
+        await _in_time(self.in_background(store()), time.monotonic())
+
+    async def _persist(self, settlement: _Unsettled) -> Settlement:
         failures = 0
         try:
-            while not await self._has_settled(settlement, self.transact(settlement.work, durable=True)):
+            while not (result := await self._try_to_settle(settlement, self.transact(settlement.work, durable=True))):
                 failures += 1
                 await asyncio.sleep(min(0.1 * failures, 1))
         except asyncio.CancelledError:
-            self.let_go(settlement.event.call)
+            self.stop_renewing(settlement.event.call)
             _log_unsettled(settlement.event, "The proxy shut down while the store was unavailable.")
             raise
+        return result
 
-    async def _has_settled(self, settlement: _Settlement, trying: Awaitable[Charge | None]) -> bool:
+    async def _try_to_settle(self, settlement: _Unsettled, trying: Awaitable[Settlement]) -> Settlement | None:
         event = settlement.event
         try:
-            charge = await trying
+            result = await trying
         except StoreError as error:
             settlement.uncertain |= error.uncertain
-            return False
+            return None
         except Exception as error:
             if not settlement.also:
-                self.let_go(event.call)
+                self.stop_renewing(event.call)
                 raise
             # The provider bills the call all the same, so it is charged without `also`.
             settlement.also, settlement.fault = None, error
-            return False
-        self.let_go(event.call)
-        charge = charge or (event.charge if settlement.uncertain else None)
+            return None
+        self.stop_renewing(event.call)
+        charge = result.settled.charge if result.settled else event.charge if settlement.uncertain else None
         if charge and (charge.calls or charge.tokens):
             self._metrics.charge(event.model, settlement.caller, charge)
         elif charge is None and settlement.was_reserved and event.charge.calls:
             _log_unsettled(event, "The store has forgotten its reservation.")
-        if self._waiters:
-            self._wake()
+        self._wake()
         if settlement.fault:
             raise settlement.fault
-        return True
-
-    async def wait_for_room(self) -> None:
-        """Returns when a call settles here, or soon, since one may have settled in another process."""
-        loop = asyncio.get_running_loop()
-        waiter = loop.create_future()
-        self._waiters.append(waiter)
-        self._poll = self._poll or loop.call_later(_POLL, self._wake)
-        await waiter
+        return result
 
     def _wake(self) -> None:
-        if self._poll:
-            self._poll.cancel()
-        waiters, self._waiters, self._poll = self._waiters, [], None
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        for queue in self.queues.values():
+            queue.wake()
 
     def start(self) -> None:
         for caution in self.store.warnings:
@@ -207,7 +235,7 @@ class Reservations:
     async def renew(self) -> None:
         """Renews this process's leases, and notices when the store is back."""
         if live := list(self._live):
-            await self.transact(lambda transaction: ledger.renew(transaction, live, self.lease))
+            await self.transact(lambda transaction: leases.renew(transaction, live, self.lease))
         if self._store_is_down:
             await self.check()
 
@@ -216,9 +244,9 @@ class Reservations:
         below = (self.store.clock(), "")
         while overdue := await self.guarded(self.store.ranked(Lease, below, _REAPED_AT_ONCE)):
             below, calls = overdue[-1][:2], [call for _, call, _ in overdue if call not in self._live]
-            reaping = functools.partial(ledger.reap, calls=calls, grace=self.lease / 2)
+            reaping = functools.partial(leases.reap, calls=calls, grace=self.lease / 2)
             for lease in await self.transact(reaping, durable=True):
-                log(logging.WARNING, "call_lost", session=lease.session, estimated_input=lease.if_lost.all_input)
+                log(logging.WARNING, "call_lost", session=lease.session, tokens=lease.if_lost.tokens)
                 self._metrics.charge(lease.model, Caller(lease.key, lease.team), lease.if_lost)
             self._wake()
 
@@ -229,8 +257,22 @@ class Reservations:
             await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
         for task in [*self._tasks, *self._upkeep]:
             task.cancel()
+        # A call that is cancelled now still has to be charged.
+        for task in self._upkeep:
             with contextlib.suppress(asyncio.CancelledError):
                 await task
+        while self._tasks:
+            _, late = await asyncio.wait(self._tasks, timeout=1)
+            for task in late:
+                task.cancel()
+
+
+async def _in_time(task: asyncio.Task[T], since: float) -> T:
+    """Waits for as long as a reply may. The task goes on regardless."""
+    await asyncio.wait([task], timeout=max(since + SETTLE_TIMEOUT - time.monotonic(), 0))
+    if not task.done():
+        raise StoreError("The store is unavailable, so the reply's cost can't be recorded.")
+    return task.result()
 
 
 def _give_up(trying: asyncio.Future[Any]) -> None:

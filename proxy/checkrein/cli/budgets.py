@@ -7,7 +7,7 @@ import click
 
 from checkrein.admin.operations import Grant
 from checkrein.admin.reports import Report
-from checkrein.budget.ledger import describe
+from checkrein.budget.wording import describe
 from checkrein.cli import timeline
 from checkrein.cli.access import Access, as_json, grant_options, with_access
 

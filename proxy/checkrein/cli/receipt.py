@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from checkrein.admin.reports import Report
-from checkrein.budget.ledger import BUDGET_REASONS
+from checkrein.budget.limits import BUDGET_REASONS
 from checkrein.cli import timeline
 from checkrein.cli.access import all_events
 from checkrein.server.service import Service

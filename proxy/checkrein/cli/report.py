@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from checkrein.admin.reports import Report
-from checkrein.budget.ledger import describe
+from checkrein.budget.wording import describe
 from checkrein.cli.access import Access, with_access
 from checkrein.cli.timeline import counted
 from checkrein.telemetry.logs import printable

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from checkrein.admin.reports import Report
-from checkrein.budget.ledger import describe
+from checkrein.budget.wording import describe
 from checkrein.telemetry.logs import printable
 
 _ACTIONS = {

@@ -6,88 +6,106 @@ from checkrein.api.history import History, Tool
 from checkrein.api.limits import Balance, Limit, Spend
 from checkrein.api.policy import AskError
 from checkrein.budget.ledger import BudgetSnapshot
-from checkrein.errors import ProxyError
-from checkrein.pipeline.extra import extra_call
-from checkrein.pipeline.heavy import off_loop
-from checkrein.pipeline.passage import Passage
-from checkrein.pipeline.plan import plan_question
+from checkrein.errors import ProxyError, StoreError
+from checkrein.pipeline import call as calls
+from checkrein.pipeline.call_spec import CallSpec
+from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.specs import question_call
+from checkrein.pipeline.workers import off_loop
 from checkrein.plugins.configured import ConfiguredPolicy
+from checkrein.plugins.deadlines import deadline_paused
 from checkrein.store.base import Transaction
-from checkrein.store.money import to_usd
-from checkrein.store.records import Session
+from checkrein.store.records import Stopped
+from checkrein.wire.views import ParsedResponse
 
 
-def spend_of(session: Session) -> Spend:
-    return Spend(session.spent.tokens, to_usd(session.spent.picos), session.spent.calls)
+async def extra_call(context: RequestContext, spec: CallSpec) -> ParsedResponse:
+    """A call whose reply is for the proxy itself. Raises `AskError` if it has no room or gets no reply."""
+    try:
+        result = await calls.run(context, spec)
+    except ProxyError as error:
+        if isinstance(error, StoreError) or error.code == "policy_failed":
+            raise
+        raise AskError(error.message) from None
+    if isinstance(result, Stopped):
+        raise AskError(result.detail)
+    received = result.received
+    if isinstance(received.broken, StoreError):
+        raise received.broken
+    if received.broken or received.stop:
+        raise AskError(received.broken.message if received.broken else "the budget cut the reply")
+    if not received.succeeded:
+        raise AskError(f"the provider failed, with status {received.status}")
+    return received.parsed
 
 
 class CallView:
-    def __init__(self, passage: Passage, policy: ConfiguredPolicy) -> None:
-        self._passage = passage
+    """One policy's view of one request. See `checkrein.Call`."""
+
+    def __init__(self, context: RequestContext, prepared: PreparedRequest, policy: ConfiguredPolicy) -> None:
+        self._context = context
+        self._prepared = prepared
         self._policy = policy
 
     @property
     def history(self) -> History:
-        return self._passage.history
+        return self._prepared.history
 
     @property
     def tools(self) -> Sequence[Tool]:
-        return self._passage.conversation.toolset.tools
+        return self._prepared.request.conversation.toolset.tools
 
     @property
     def all_tools_known(self) -> bool:
-        conversation = self._passage.conversation
+        conversation = self._prepared.request.conversation
         # The Responses API can also bring tools in with items that the view knows only as context.
         brought = any(segment.voice == "system" and not segment.source.field for segment in conversation.segments)
-        return conversation.toolset.complete and not brought and "mcp_servers" not in self._passage.request.fields
+        return conversation.toolset.complete and not brought and "mcp_servers" not in self._prepared.request.wire.fields
 
     @property
     def model(self) -> str:
-        return self._passage.model
+        return self._prepared.model
 
     @property
     def session(self) -> str:
-        return self._passage.session
+        return self._context.outcome.session_id
 
     @property
     def key(self) -> str | None:
-        return self._passage.caller.key
+        return self._context.client.caller.key
 
     @property
     def team(self) -> str | None:
-        return self._passage.caller.team
+        return self._context.client.caller.team
 
     @property
     def spent(self) -> Spend:
-        return spend_of(self._passage.visit.session)
+        return self._context.outcome.spent
 
     @property
     def attempt(self) -> int:
-        return self._passage.retries
+        return self._prepared.retries
 
     @property
     def notes(self) -> Mapping[str, str]:
-        pins = self._passage.visit.pins
+        pins = self._prepared.pins
         return {pin.key: pin.text for pin in pins if pin.policy == self._policy.name and pin.action == "note"}
 
     async def balance(self, limit: Limit) -> Balance:
-        passage = self._passage
-        claim = self._policy.claim(limit, passage.caller)
+        scoped, resolved = self._policy.scoped_limit(limit, self._context.client.caller), self._prepared.resolved
 
         def read(transaction: Transaction) -> Balance:
-            return BudgetSnapshot(transaction, passage.visit.read(transaction)[0], [claim]).standings[0].balance
+            return BudgetSnapshot(transaction, resolved.read(transaction)[0], [scoped]).states[0].balance
 
-        return await passage.runtime.reservations.transact(read)
+        return await self._context.runtime.reservations.transact(read)
 
     async def ask(self, prompt: str, *, model: str | None = None, max_tokens: int = 1024) -> str:
-        passage = self._passage
         if self._policy.shadow:
             raise AskError("a policy in shadow spends nothing")
-        try:
-            plan = await off_loop(lambda: plan_question(passage, prompt, model, max_tokens))
-        except ProxyError as error:
-            raise AskError(error.message) from None
-        answer = (await extra_call(passage, plan)).text
+        with deadline_paused():
+            spec = await off_loop(lambda: question_call(self._context, self._prepared, prompt, model, max_tokens))
+            answer = (await extra_call(self._context, spec)).text
         if not answer.strip():
             raise AskError("the model gave an empty answer")
         return answer

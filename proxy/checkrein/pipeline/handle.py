@@ -1,58 +1,80 @@
-"""The way of one request.
+"""The way of one model call through the proxy.
 
-request → read → identify → rewrite → before_call → reserve → upstream → after_call → settle → reply
-                                          └─ Stop ───────┴──────────────────┴─ Retry: back to reserve
-every outcome → finish: journal, metrics, log, policies' last hook
+    parse → resolve_session → run_policies → calls.run → judge_reply → deliver
+                                  │             │ ↑          │
+                                  │             │ └─ Retry ──┤
+                                  └─ a stop ────┴────────────┴─→ wait_for_resume → end_run
+
+    every outcome → RequestFinalizer: the journal, metrics, the log, the policies' `finish`
+
+Each step takes values and returns one. `calls.run` alone talks to providers: it routes, reserves, sends and settles.
+A stream's text reaches the client while it runs; the rest waits for `deliver`.
 """
 
-from checkrein.pipeline.arrive import identify, read
-from checkrein.pipeline.downstream import ResponseWriter
-from checkrein.pipeline.edit import rewrite
-from checkrein.pipeline.finish import Ending
-from checkrein.pipeline.judge import after_call, before_call, hold_for
-from checkrein.pipeline.passage import Attempt, ClientRequest, Passage, Withdrawal
-from checkrein.pipeline.plan import plan_call, plan_retry
-from checkrein.pipeline.reserve import reserve
-from checkrein.pipeline.send import upstream
-from checkrein.pipeline.settle import accept, reply, settle
-from checkrein.pipeline.stop import cut_short, end_run
-from checkrein.runtime import Runtime
+import functools
+
+from checkrein.pipeline import call as calls
+from checkrein.pipeline.accept import accept, deliver
+from checkrein.pipeline.after_call import Withdrawal, judge_reply, retries_exhausted, stream_judge, watchers_of
+from checkrein.pipeline.before_call import run_policies
+from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.finalizer import RequestFinalizer
+from checkrein.pipeline.parse import parse
+from checkrein.pipeline.pause import wait_for_resume
+from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.session import reread_session, resolve_session
+from checkrein.pipeline.specs import agent_call, with_retry_note
+from checkrein.pipeline.stop import RunEnding, cut_short, end_run
+from checkrein.pipeline.workers import off_loop_if
 from checkrein.store.records import Stopped
 
 
-async def handle(runtime: Runtime, client_request: ClientRequest, writer: ResponseWriter) -> Passage:
-    passage = Passage.begin(runtime, client_request, writer)
-    async with Ending(passage):
-        await read(passage)
-        await identify(passage)
-        await rewrite(passage)
-        stop = await before_call(passage) or await _call_model(passage)
-        if stop:
-            await end_run(passage, stop)
-    return passage
+async def handle(context: RequestContext) -> PreparedRequest | None:
+    """Answers the client, whatever happens. Returns the request as the policies left it, if it got that far."""
+    prepared = None
+    async with RequestFinalizer(context):
+        request = await parse(context)
+        session = await resolve_session(context, request)
+        while True:
+            prepared, stop = await run_policies(context, request, session)
+            ending = RunEnding(stop) if stop else await _call_model(context, prepared)
+            if ending is None:
+                break
+            if not await wait_for_resume(context, prepared, ending.stop):  # At once, unless `stop.wait` is set.
+                await end_run(context, prepared, ending)
+                break
+            session = await reread_session(context, request, session)
+    return prepared
 
 
-async def _call_model(passage: Passage) -> Stopped | None:
-    """Replies to the client, unless the run has to stop."""
-    plan = await plan_call(passage)
-    withdrawn: Attempt | None = None
+async def _call_model(context: RequestContext, prepared: PreparedRequest) -> RunEnding | None:
+    """Calls the model until the policies accept a reply, and delivers that. Returns None unless the run must end."""
+    context.outcome.notices = prepared.notices
+    withdrawn: Withdrawal | None = None
     while True:
-        attempt = await reserve(passage, plan)
-        if isinstance(attempt, Stopped):
-            return attempt
-        await upstream(passage, attempt, await hold_for(passage, attempt))
-        if attempt.was_cut:
-            await settle(passage, attempt)
-            return await cut_short(passage, attempt)
-        verdict = await after_call(passage, attempt)
-        await settle(passage, attempt, accepted=verdict is None)
-        if isinstance(verdict, Stopped):
-            return verdict
-        if isinstance(verdict, Withdrawal):
-            plan, withdrawn = plan_retry(passage, verdict), attempt
-            continue
-        if withdrawn and attempt.was_malformed:
-            # The provider won't take a request with our note, so the agent gets the reply that there is.
-            attempt = await accept(passage, withdrawn)
-        await reply(passage, attempt)
+        watchers = await watchers_of(context, prepared)  # The policies that will judge this reply.
+        earlier = withdrawn.result if withdrawn else None
+        describe = functools.partial(agent_call, context, prepared, watchers, stream_judge(context, prepared), earlier)
+        result = await calls.run(context, await off_loop_if(prepared.request.is_large, describe))
+        if isinstance(result, Stopped):  # A budget has no room for the call.
+            return RunEnding(result, earlier)
+        if result.was_cut or result.received.stop:  # A budget or a policy cut the reply short.
+            return await cut_short(context, prepared, result)
+
+        if withdrawn and result.received.is_bad_request:  # The provider won't take a request with our note.
+            if not withdrawn.or_pass:
+                return RunEnding(retries_exhausted(withdrawn.policy, "the provider refused the retry"), earlier)
+            result = withdrawn.result
+            await accept(context, withdrawn.prepared, result)
+        elif watchers and result.received.succeeded and not result.received.is_running:
+            verdict = await judge_reply(context, prepared, watchers, result)
+            if isinstance(verdict, Stopped):
+                return RunEnding(verdict, result)
+            if isinstance(verdict, Withdrawal):
+                withdrawn = verdict
+                prepared = with_retry_note(prepared, verdict.policy, verdict.reply, verdict.note)
+                continue
+            result = verdict
+            await accept(context, prepared, result)  # With no watchers, this was done when the call was settled.
+        await deliver(context, result)
         return None

@@ -1,70 +1,103 @@
-"""What a request has gathered for the store, which goes in with whichever transaction comes next."""
+"""What a request has gathered for the store. It goes in with whichever transaction comes next, which saves commits."""
 
-from collections.abc import Callable
-from typing import Generic
+from collections.abc import Mapping, Sequence
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from checkrein.pipeline.passage import Passage
-from checkrein.store.base import T, Transaction
-from checkrein.store.events import CallEvent, Event
+from checkrein.sessions.resolver import ResolvedSession
+from checkrein.store.base import Transaction
+from checkrein.store.events import EditEvent, Event
 from checkrein.store.journal import save_session
-from checkrein.store.records import Session, Thread
-
-Work = Callable[[Transaction, Session, Thread, list[Event]], T]
-"""Changes the session and the thread, and adds to the events."""
+from checkrein.store.records import Pin, Session, Thread
 
 
-def call_event(passage: Passage, call: str, purpose: str = "") -> CallEvent:
-    event = CallEvent(call, passage.api.name, passage.model, purpose=purpose)
-    if not purpose:
-        event.messages = len(passage.history.messages)
-        event.request = passage.kept[0] if passage.kept else None
-    return event
+class SessionRecords(Struct, frozen=True):
+    """A session and its thread, read in one transaction, for that transaction to change."""
+
+    session: Session
+    thread: Thread
+    events: list[Event]
+    thread_as_read: Thread
 
 
-class Pending(Generic[T]):
-    """Takes what is pending now. Called, it is the transaction that stores that together with `work`."""
+class SessionWrites(Struct, frozen=True, kw_only=True):
+    """One batch of pending writes. A transaction calls `read`, makes its own changes, and calls `save`."""
 
-    def __init__(self, passage: Passage, work: Work[T]) -> None:
-        visit = passage.visit
-        self._passage, self._work = passage, work
-        self._events, self._contents = passage.events, passage.contents
-        self._pins = list(visit.pins) if passage.pins_changed else None
-        passage.events, passage.contents, passage.pins_changed = [], {}, False
-        self._is_first, visit.is_new = visit.is_new, False
-        self._moves_head = bool(visit.left_head) and not passage.announced
+    resolved: ResolvedSession
+    events: Sequence[Event]
+    contents: Mapping[str, bytes]
+    pins: Sequence[Pin] | None
+    thread_changes: Mapping[str, object]
+    is_first: bool
 
-    def __call__(self, transaction: Transaction) -> T:
-        visit, events = self._passage.visit, self._events.copy()
-        session, thread = visit.unsaved() if self._is_first else visit.read(transaction)
-        result = self._apply(transaction, session, thread, events)
-        save_session(transaction, session, events, thread.number)
-        return result
+    @property
+    def is_empty(self) -> bool:
+        return not (self.is_first or self.events or self.contents or self.thread_changes or self.pins is not None)
 
-    def with_charge(self, transaction: Transaction, session: Session) -> list[Event]:
-        """The same, for a transaction that has read the session and will save it."""
-        events = self._events.copy()
-        self._apply(transaction, session, self._passage.visit.read_thread(transaction), events)
-        return events
+    def read(self, transaction: Transaction, session: Session | None = None) -> SessionRecords:
+        """`session` is for a transaction that has read it already."""
+        resolved = self.resolved
+        if session is not None:
+            thread = resolved.read_thread(transaction)
+        elif self.is_first and resolved.is_new:
+            session, thread = resolved.unsaved()
+        else:
+            session, thread = resolved.read(transaction)
+        as_read = replace(thread, updated=-1) if self.is_first and resolved.is_new else replace(thread)
+        if self.is_first:
+            resolved.apply_to(session, thread)
+        if self.pins is not None:
+            resolved.save_pins(transaction, thread, list(self.pins))
+        if self.contents:
+            transaction.writes.contents += [(session.id, name, content) for name, content in self.contents.items()]
+        for name, value in self.thread_changes.items():
+            setattr(thread, name, value)
+        return SessionRecords(session, thread, [replace(event) for event in self.events], as_read)
 
-    def _apply(self, transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> T:
-        passage = self._passage
-        visit, as_read = passage.visit, replace(thread)
-        if self._moves_head and thread.head == visit.thread.head:
-            visit.move_head(session)
-        if self._pins is not None:
-            visit.save_pins(transaction, thread, self._pins)
-        if self._contents:
-            transaction.writes.contents += [(session.id, name, content) for name, content in self._contents.items()]
-        result = self._work(transaction, session, thread, events)
-        thread.past_changed |= passage.past_changed
-        if thread.number:
-            thread.configuration = passage.runtime.editing
-            for event in events:
-                if passage.kept and isinstance(event, CallEvent) and event.request:
-                    thread.kept = (event.call, *passage.kept[1:])
-            if thread != as_read:
-                visit.save_thread(transaction, thread)
-        visit.session = session
-        return result
+    def save_thread(self, transaction: Transaction, records: SessionRecords) -> None:
+        if records.thread.number and records.thread != records.thread_as_read:
+            self.resolved.save_thread(transaction, records.thread)
+
+    def save(self, transaction: Transaction, records: SessionRecords) -> None:
+        self.save_thread(transaction, records)
+        save_session(transaction, records.session, records.events, records.thread.number)
+
+
+class PendingWrites(Struct):
+    """The events, contents and pins that no transaction has taken yet."""
+
+    resolved: ResolvedSession | None = None
+    """Where they go. None until the request's session is known."""
+    events: list[Event] = []
+    contents: dict[str, bytes] = {}
+    pins: Sequence[Pin] | None = None
+    thread_changes: dict[str, object] = field(default_factory=dict)
+    """New values for fields of the `Thread`."""
+    has_call_event: bool = False
+    """Whether the journal has the `call` event of the client's own request."""
+    _taken: bool = False
+
+    def add_edit(self, policy: str, action: str, message: int | None, saved: int, *, shadow: bool) -> None:
+        last = self.events[-1] if self.events else None
+        if isinstance(last, EditEvent) and (last.policy, last.action) == (policy, action):
+            last.count += 1
+            last.tokens_saved += saved
+        else:
+            self.events.append(
+                EditEvent(policy=policy, action=action, message=message, tokens_saved=saved, shadow=shadow)
+            )
+
+    def take(self) -> SessionWrites:
+        assert self.resolved is not None
+        writes = SessionWrites(
+            resolved=self.resolved,
+            events=self.events,
+            contents=self.contents,
+            pins=self.pins,
+            thread_changes=self.thread_changes,
+            is_first=not self._taken,
+        )
+        self.events, self.contents, self.pins, self.thread_changes = [], {}, None, {}
+        self._taken = True
+        return writes

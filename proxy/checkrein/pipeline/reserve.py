@@ -1,97 +1,283 @@
-"""`reserve`: lets a call through if it fits every limit, and holds the most that it can cost."""
+"""Reserves the most that a call can cost, if it fits every limit and rate. Otherwise the call waits, or stops."""
 
-import logging
+import asyncio
+import contextlib
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Collection
 
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from checkrein.budget.ledger import BudgetSnapshot, Decision
+from checkrein.budget import leases, pacing
+from checkrein.budget.estimates import CallSize, CostEstimate, Estimator
+from checkrein.budget.ledger import BudgetSnapshot, Decision, Remaining
+from checkrein.budget.limits import session_limits
+from checkrein.budget.queue import WaitQueue
+from checkrein.budget.wording import budget_stop
 from checkrein.errors import ProxyError, StoreError
-from checkrein.pipeline.passage import Attempt, Passage, Plan
-from checkrein.pipeline.pending import Pending, call_event
+from checkrein.pipeline.call_spec import CallSpec, Purpose, Reservation, Target
+from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.pending import SessionRecords, SessionWrites
+from checkrein.pipeline.verdicts import record_shadow_stop
 from checkrein.store.base import Transaction
-from checkrein.store.events import Event, StopEvent
-from checkrein.store.records import Session, Stopped, Thread
-from checkrein.telemetry.logs import log
+from checkrein.store.journal import save_session
+from checkrein.store.records import Amount, Session, Stopped, TokenRatio
+
+_USUAL_OUTPUT = 1_024
 
 
-def storable(passage: Passage, stop: Stopped) -> Stopped:
-    """After its first line, a detail may quote the conversation."""
-    return stop if passage.runtime.settings.journal.content else replace(stop, detail=stop.detail.partition("\n")[0])
+class _Wait(Struct, frozen=True):
+    """Why a call can't start yet."""
+
+    key: str
+    max_wait: float
+    settled_calls: int = 0
+    delay: pacing.RateDelay | None = None
 
 
-def shadow_stop(passage: Passage, stop: Stopped) -> StopEvent:
-    passage.runtime.metrics.action(stop.policy, "stop", True)
-    if stop.policy not in passage.visit.session.stopped_by:
-        log(logging.INFO, "would_stop", session=passage.session, policy=stop.policy, reason=stop.reason)
-    return StopEvent(stop.policy, stop.reason, storable(passage, stop).detail, stop.figures, shadow=True)
+class _Answer(Struct, frozen=True):
+    session: Session
+    remaining: Remaining
+    estimate: CostEstimate
+    decision: Decision
+    wait: _Wait | None = None
+    shadow_delays: tuple[pacing.RateDelay, ...] = ()
 
 
-async def reserve(passage: Passage, plan: Plan) -> Attempt | Stopped:
-    reservations = passage.runtime.reservations
-    attempt = Attempt(passage.next_call(), plan)
+class _Admission(Struct, frozen=True, kw_only=True):
+    """The transaction that asks whether one call may start."""
 
-    def admit(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> Decision:
-        books, demand = BudgetSnapshot(transaction, session, plan.claims), plan.estimate(passage)
-        decision = Decision(stop=session.operator_stop) if session.operator_stop else books.decide(demand)
-        if plan.purpose != "ask":
-            passage.downstream.books = books
-        if plan.purpose == "":
-            session.limits, session.model = passage.policies.session_limits, plan.model
-        if decision.stop or decision.wait is not None:
-            return decision
-        books.reserve(attempt.id, thread.number, plan.model, demand, decision.output, reservations.lease)
-        attempt.demand = demand
-        if plan.purpose in ("", "other"):
+    call: str
+    spec: CallSpec
+    target: Target
+    size: CallSize
+    estimator: Estimator
+    lease_seconds: float
+    since: float
+
+    def ask(self, transaction: Transaction, writes: SessionWrites, queues: Collection[str], own: str) -> _Answer:
+        """`queues` are the keys that calls of this process wait for, and `own` the one that this call is first for."""
+        records, limits = writes.read(transaction), self.target.limits
+        session = records.session
+        # Estimated now, not on arrival: while a call waits, others show how its model counts, and a cache goes cold.
+        estimate = self.estimator.estimate(
+            self.size,
+            transaction.now,
+            is_bounded=any(scoped.bounds_output for scoped in limits),
+            obeys_limit=self.target.quirks.obeys_limit,
+        )
+        snapshot = BudgetSnapshot(transaction, session, limits)
+        decision = snapshot.decide(estimate, self.since, queues)
+        if snapshot.accounts and (decision.exceeded or decision.blocked_by or decision.lowered_by):
+            snapshot = BudgetSnapshot(transaction, session, limits, fresh=True)
+            decision = snapshot.decide(estimate, self.since, queues)
+        answer = _Answer(session, snapshot.remaining(), estimate, decision)
+        if self.spec.purpose is Purpose.AGENT:
+            session.limits, session.model = session_limits(limits), self.target.model
+        if not (session.operator_stop or decision.exceeded):
+            answer = self._with_wait(transaction, snapshot, answer, queues, own)
+        blocked_by = decision.blocked_by.key if decision.blocked_by and answer.wait else None
+        # Only the first in this process's line is listed in the store.
+        listed = blocked_by if blocked_by == own or blocked_by not in queues else None
+        changed = snapshot.set_waiter(self.call, listed, self.since, estimate.amount(decision.output))
+        if not (session.operator_stop or decision.exceeded or answer.wait):
+            self._reserve(transaction, snapshot, records, answer)
+        elif writes.is_empty and not changed:
+            return answer
+        writes.save(transaction, records)
+        return answer
+
+    def _with_wait(
+        self, transaction: Transaction, snapshot: BudgetSnapshot, answer: _Answer, queues: Collection[str], own: str
+    ) -> _Answer:
+        # A call that has waited in one line doesn't go to the back of another that has room for it.
+        behind = () if own else queues
+        blocking = answer.decision.blocked_by or next(
+            (s for s in snapshot.states if s.is_hard and s.key in behind), None
+        )
+        if blocking:
+            return replace(answer, wait=_Wait(blocking.key, blocking.scoped.limit.max_wait, blocking.settled_calls))
+        if not self.target.rates:
+            return answer
+        session = answer.session.id
+        delays = pacing.delays(transaction, self.target.rates, session, self._expected(answer))
+        for scoped in self.target.rates:
+            if (key := pacing.rate_key(scoped, session)) in behind:
+                delays.append(pacing.RateDelay(scoped, key, 0))
+        if real := [delay for delay in delays if not delay.rate.shadow]:
+            longest = max(real, key=lambda delay: delay.seconds)
+            return replace(answer, wait=_Wait(longest.key, longest.rate.rate.max_wait, delay=longest))
+        return replace(answer, shadow_delays=tuple(delays))
+
+    @staticmethod
+    def _expected(answer: _Answer) -> Amount:
+        """A rate counts a call's likely output, and is corrected when the call is settled."""
+        return answer.estimate.amount(min(answer.decision.output, answer.session.longest_output or _USUAL_OUTPUT))
+
+    def _reserve(
+        self, transaction: Transaction, snapshot: BudgetSnapshot, records: SessionRecords, answer: _Answer
+    ) -> None:
+        spec, target, decision, session = self.spec, self.target, answer.decision, records.session
+        lease = leases.open_lease(snapshot, records.thread.number, target.model, answer.estimate, decision.output)
+        lease.upstream, lease.began, lease.billing = target.route.name, transaction.now, to_builtins(self.size.billing)
+        if target.rates:
+            lease.rates = pacing.count(transaction, target.rates, session.id, self._expected(answer))
+        leases.save_lease(transaction, self.call, lease, self.lease_seconds)
+        if spec.purpose in (Purpose.AGENT, Purpose.OTHER_ROUTE):
             session.budget_stop = None
-        event = call_event(passage, attempt.id, plan.purpose)
-        event.model, event.estimated_input = plan.model, demand.input.all_input
-        event.counted_input = plan.counted
-        event.output_limit = decision.output if decision.binding else None
-        events.append(event)
-        return decision
+        is_substitute = spec.purpose is not Purpose.ASK and target.model != spec.clients_model
+        event = replace(
+            spec.event,
+            call=self.call,
+            model=target.model,
+            upstream=target.route.name,
+            asked_for=spec.clients_model or "" if is_substitute else "",
+            estimated_input=answer.estimate.input.all_input,
+            reserved_tokens=lease.held.tokens,
+            counted_input=self.size.counted,
+            output_limit=decision.output if decision.lowered_by else None,
+        )
+        records.events.append(event)
+        if event.request:
+            records.thread.kept = (self.call, *spec.kept)
 
-    def is_blocked(transaction: Transaction) -> bool:
-        session, _ = passage.visit.read(transaction)
-        if session.operator_stop:
-            return False
-        return BudgetSnapshot(transaction, session, plan.claims).decide(plan.estimate(passage)).wait is not None
 
-    # Open from before the store is asked: if the answer is lost, or the client leaves, the lease is still released.
-    passage.open.append(attempt)
-    reservations.hold(attempt.id)
-    began = time.monotonic()
+async def reserve(context: RequestContext, spec: CallSpec, target: Target, size: CallSize) -> Reservation | Stopped:
+    runtime, reservations, call = context.runtime, context.runtime.reservations, context.next_call_id()
+    if size.fixed is None and runtime.calibration.should_load(target.model):
+        stored = await reservations.transact(lambda transaction: transaction.get(TokenRatio, target.model))
+        runtime.calibration.adopt(target.model, stored)
+    if spec.purpose is Purpose.AGENT and context.pending.has_call_event:
+        spec = replace(spec, event=replace(spec.event, purpose="again", request=None))
+    estimator = Estimator(
+        model=target.model,
+        info=target.info,
+        upstream=target.route.name,
+        provider=target.route.provider,
+        registry=runtime.model_registry,
+        calibration=runtime.calibration,
+    )
+    admission = _Admission(
+        call=call,
+        spec=spec,
+        target=target,
+        size=size,
+        estimator=estimator,
+        lease_seconds=reservations.lease,
+        since=reservations.store.clock(),
+    )
+    reservations.keep_alive(call)
     try:
-        while (decision := await reservations.transact(Pending(passage, admit))).wait is not None:
-            await _wait(passage, is_blocked, began + decision.wait)
-    except StoreError as error:
-        if not error.uncertain:
-            passage.open.remove(attempt)
-            reservations.let_go(attempt.id)
+        answer = await _ask(context, admission)
+        if answer.wait:
+            answer = await _wait_in_line(context, admission, answer.wait)
+    except BaseException as error:
+        if isinstance(error, ProxyError) and not (isinstance(error, StoreError) and error.uncertain):
+            reservations.stop_renewing(call)
+        else:  # The store's answer was lost, or the client left before it came.
+            reservations.release(call, target.model, context.client.caller)
         raise
-    if decision.stop:
-        passage.open.remove(attempt)
-        reservations.let_go(attempt.id)
-        return decision.stop
-    passage.announced |= plan.purpose == ""
-    passage.events += [shadow_stop(passage, stop) for stop in decision.shadow_stops]
-    attempt.output, attempt.lowered_by = decision.output, decision.binding
-    if decision.binding:
-        passage.runtime.metrics.action(decision.binding.policy, "lower_output_limit", False)
-        passage.changed_by(decision.binding.policy)
-    return attempt
+    decision = answer.decision
+    if stop := answer.session.operator_stop or (budget_stop(decision.exceeded) if decision.exceeded else None):
+        reservations.stop_renewing(call)
+        return stop
+    _report(context, spec, target, answer)
+    return Reservation(
+        call=call,
+        estimate=answer.estimate,
+        output=decision.output,
+        lowered_by=decision.lowered_by,
+        is_share=decision.is_share,
+    )
 
 
-async def _wait(passage: Passage, is_blocked: Callable[[Transaction], bool], deadline: float) -> None:
-    """Waits, holding nothing, until other calls' reservations are out of the way."""
-    reservations, began = passage.runtime.reservations, time.monotonic()
+async def _ask(context: RequestContext, admission: _Admission, own: str = "") -> _Answer:
+    reservations = context.runtime.reservations
+    queues = [key for key, queue in reservations.queues.items() if len(queue) > (key == own)]
+    work = functools.partial(admission.ask, writes=context.pending.take(), queues=queues, own=own)
+    answer = await reservations.transact(work)
+    context.outcome.session = answer.session
+    if admission.spec.purpose is not Purpose.ASK:
+        context.reply.remaining = answer.remaining
+    return answer
+
+
+async def _wait_in_line(context: RequestContext, admission: _Admission, wait: _Wait) -> _Answer:
+    """Waits, holding nothing. A wait for budget times out only if no call under that limit begins or ends."""
+    queues, began = context.runtime.reservations.queues, time.monotonic()
     try:
-        while time.monotonic() < deadline:
-            await reservations.wait_for_room()
-            if not await reservations.transact(is_blocked):
-                return
+        while True:
+            key = wait.key
+            queue = queues.setdefault(key, WaitQueue())
+            place = queue.join()
+            try:
+                answer = await _wait_for_turn(context, admission, wait, queue, place, began)
+            finally:
+                queue.leave(place)
+                if not queue:
+                    del queues[key]
+            if answer.wait is None:
+                return answer
+            wait = answer.wait
+    except BaseException:
+        context.runtime.reservations.in_background(_leave_the_line(context, admission))
+        raise
     finally:
-        passage.waited += time.monotonic() - began
-    message = "Other calls have reserved what is left of the budget. Try again when they have ended."
-    raise ProxyError(503, "budget_reserved", message, retry=True)
+        context.outcome.waited += time.monotonic() - began
+
+
+async def _wait_for_turn(
+    context: RequestContext, admission: _Admission, wait: _Wait, queue: WaitQueue, place: asyncio.Event, began: float
+) -> _Answer:
+    """Returns when the call is no longer blocked by this limit."""
+    while True:
+        left = (began if wait.delay else max(began, queue.moved)) + wait.max_wait - time.monotonic()
+        if left <= 0:
+            raise _waited_too_long(wait)
+        if await queue.wait(place, left):
+            answer = await _ask(context, admission, own=wait.key)
+            if answer.wait is None or answer.wait.key != wait.key:
+                queue.moved = time.monotonic()
+                return answer
+            wait = answer.wait
+            queue.note_progress(wait.settled_calls)
+
+
+async def _leave_the_line(context: RequestContext, admission: _Admission) -> None:
+    session_id = context.outcome.session_id
+
+    def work(transaction: Transaction) -> None:
+        session = transaction.get(Session, session_id)
+        if session and BudgetSnapshot(transaction, session, admission.target.limits).set_waiter(admission.call, None):
+            save_session(transaction, session)
+
+    with contextlib.suppress(StoreError):  # It has been counted and logged, and the waiter expires by itself.
+        await context.runtime.reservations.transact(work)
+
+
+def _waited_too_long(wait: _Wait) -> ProxyError:
+    if wait.delay is None:
+        message = "Other calls have reserved what is left of the budget. Try again when they have ended."
+        return ProxyError(503, "budget_reserved", message, retry=True)
+    policy = wait.delay.rate.policy
+    message = f"The policy {policy} paces these calls, and this one's turn has not come. Try again."
+    return ProxyError(429, "rate_limited", message, retry=True, retry_after=max(wait.delay.seconds, 1), policy=policy)
+
+
+def _report(context: RequestContext, spec: CallSpec, target: Target, answer: _Answer) -> None:
+    context.reply.note_applied(spec.tokens_saved)
+    for policy, tokens in spec.tokens_saved.items():
+        context.runtime.metrics.saved(policy, tokens)
+    if spec.purpose is Purpose.AGENT:
+        context.outcome.model, context.outcome.tokens_saved = target.model, spec.tokens_saved
+        if target.model != spec.clients_model or context.pending.has_call_event:
+            context.reply.set_header("x-checkrein-model", target.model)
+    context.pending.has_call_event |= spec.purpose is Purpose.AGENT
+    for exceeded in answer.decision.shadow_exceeded:
+        record_shadow_stop(context, budget_stop(exceeded))
+    for delay in answer.shadow_delays:
+        context.record_action(context.runtime.by_name[delay.rate.policy], "wait")
+    if lowered_by := answer.decision.lowered_by:
+        context.runtime.metrics.action(lowered_by.policy, "lower_output_limit", False)
+        context.reply.note_applied([lowered_by.policy])

@@ -4,25 +4,30 @@ import logging
 import re
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from checkrein.api.policy import AskError
 from checkrein.api.verdicts import Stop
-from checkrein.budget.ledger import BUDGET_REASONS, BudgetSnapshot, describe
+from checkrein.budget.ledger import BudgetSnapshot, LimitExceeded, Remaining
+from checkrein.budget.limits import BUDGET_REASONS, ScopedLimit
+from checkrein.budget.wording import budget_stop, describe
 from checkrein.conversation.clients.columns import Client
 from checkrein.conversation.tool_calls import find_action
 from checkrein.errors import ProxyError
-from checkrein.pipeline.call_view import CallView, spend_of
-from checkrein.pipeline.extra import extra_call
-from checkrein.pipeline.forms import StopFormat, form_for
-from checkrein.pipeline.heavy import off_loop_if
-from checkrein.pipeline.hooks import run_hook, text_result
-from checkrein.pipeline.passage import Attempt, Passage, header_value
-from checkrein.pipeline.pending import Pending, call_event
-from checkrein.pipeline.plan import count_input, plan_wrap_up
-from checkrein.pipeline.reserve import storable
-from checkrein.pipeline.settle import remember_ids, remember_reply
+from checkrein.pipeline.accept import index_reply, save_continuation
+from checkrein.pipeline.call_spec import CallResult
+from checkrein.pipeline.call_view import CallView, extra_call
+from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.journal import request_event
+from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.specs import count_input, wrap_up_call
+from checkrein.pipeline.stop_format import StopFormat, stop_format_for
+from checkrein.pipeline.verdicts import storable
+from checkrein.pipeline.workers import off_loop_if
+from checkrein.plugins.hooks import as_text
 from checkrein.sessions.continuations import to_stored
 from checkrein.store.base import Transaction
-from checkrein.store.events import Event, StopEvent
+from checkrein.store.events import StopEvent
 from checkrein.store.records import Continuation, Session, Stopped, Thread
 from checkrein.telemetry.logs import log
 from checkrein.tokens.count import count_tokens
@@ -30,39 +35,45 @@ from checkrein.wire.api import Fields
 from checkrein.wire.rawjson import Json
 from checkrein.wire.views import SyntheticResponse
 
-_STOPS_BEFORE_ERROR = 2
+# An agent that goes on after a stop message gets the error instead: after this many in a row in its thread; after a few
+# more if a person seems to be speaking; and after a few more still if it opens a new thread each time.
+_MESSAGES_IN_A_ROW = 2
+_MESSAGES_TO_A_PERSON = 4
+_MESSAGES_TO_NEW_THREADS = 10
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
-async def cut_short(passage: Passage, attempt: Attempt) -> Stopped:
-    """A reply that a lowered limit cut becomes the stop. Its text is kept, but never a half-written action."""
-    assert attempt.lowered_by is not None
-    claims, text = [attempt.lowered_by], attempt.received.parsed.text
-    if passage.request.options.format is not None:
+class RunEnding(Struct, frozen=True):
+    """Why a run ends, and the call that the request made before that, if any."""
+
+    stop: Stopped
+    last_call: CallResult | None = None
+    kept_text: str = ""
+    """Text of a reply that was cut short, which goes before the final message."""
+
+
+async def cut_short(context: RequestContext, prepared: PreparedRequest, result: CallResult) -> RunEnding:
+    """A reply that was cut becomes the stop. If a budget cut it, its text is kept, but never a half-written action."""
+    request, stop, text = prepared.request, result.received.stop, result.received.parsed.text
+    if stop and stop.reason not in BUDGET_REASONS.values():
+        return RunEnding(stop, result)
+    if request.wire.options.format is not None:
         text = ""
-    elif passage.acts_in_text and (found := find_action(text, passage.runtime.table)):
+    elif request.acts_in_text and (found := find_action(text, context.runtime.table)):
         text = text[: found[0]]
-    passage.cut_text = text.strip()
-    return await passage.runtime.reservations.transact(
-        lambda transaction: BudgetSnapshot(transaction, passage.visit.read(transaction)[0], claims).standings[0].stop()
-    )
+    limits = [scoped for scoped in result.target.limits if _cut_it(scoped, result)][:1]
+
+    def read(transaction: Transaction) -> LimitExceeded:
+        session, _ = prepared.resolved.read(transaction)
+        return LimitExceeded(BudgetSnapshot(transaction, session, limits, fresh=True).states[0])
+
+    return RunEnding(budget_stop(await context.runtime.reservations.transact(read)), result, text.strip())
 
 
-async def _final_message(passage: Passage, stop: Stopped) -> str:
-    for policy in passage.policies.worders:
-        arguments = CallView(passage, policy), Stop(stop.reason, stop.detail, stop.holds)
-        if worded := await run_hook(passage, policy, "final_message", text_result, *arguments):
-            return worded
-    templates, spent = passage.runtime.settings.stop.message, spend_of(passage.visit.session)
-    template = templates.get(stop.reason) or templates.get("default") or "Stopped: {detail}"
-    values = {
-        "detail": stop.detail,
-        "reason": stop.reason,
-        "tokens": str(spent.tokens),
-        "usd": describe("usd", spent.usd).removeprefix("$"),
-        "calls": str(spent.calls),
-    }
-    return _PLACEHOLDER.sub(lambda found: values[found[1]], template)
+def _cut_it(scoped: ScopedLimit, result: CallResult) -> bool:
+    if stop := result.received.stop:
+        return (scoped.policy, BUDGET_REASONS[scoped.limit.unit]) == (stop.policy, stop.reason)
+    return result.reservation is not None and scoped is result.reservation.lowered_by
 
 
 def stop_error(stop: Stopped, clients: Sequence[Client]) -> ProxyError:
@@ -72,40 +83,35 @@ def stop_error(stop: Stopped, clients: Sequence[Client]) -> ProxyError:
     return ProxyError(status, stop.reason, f"checkrein stopped this run: {words}. See the header x-checkrein-detail.")
 
 
-def _is_budget(stop: Stopped) -> bool:
-    return stop.reason in BUDGET_REASONS.values() and not stop.holds
-
-
-def note_stop(stop: Stopped, session: Session, thread: Thread) -> bool:
-    """Puts a stop into the records. Returns whether it is news."""
+def record_stop(stop: Stopped, session: Session, thread: Thread) -> bool:
+    """Puts a stop into the records. Returns False if the session or thread had met it already."""
     if session.operator_stop and stop.policy == session.operator_stop.policy:
         is_new, session.operator_stop.met = not session.operator_stop.met, True
-    elif _is_budget(stop):
+    elif stop.reason in BUDGET_REASONS.values() and not stop.holds:
         is_new = stop.reason not in [known.reason for known in (session.budget_stop, thread.stop) if known]
         session.budget_stop = stop
     else:
         is_new = thread.stop is None or thread.stop.reason != stop.reason
         if thread.first:
             session.thread_stop = stop
-    thread.stop, thread.stops_in_a_row = stop, thread.stops_in_a_row + 1
+    thread.stop = stop
+    thread.stops_in_a_row += 1
     return is_new
 
 
-def announce_stop(passage: Passage, stop: Stopped, form: str) -> None:
-    passage.result, passage.stop = "stopped", stop
-    passage.downstream.headers["x-checkrein-stop"] = stop.reason
-    passage.downstream.headers["x-checkrein-detail"] = header_value(stop.detail[:400])
-    passage.runtime.metrics.stop(stop.policy, stop.reason, passage.caller)
-    spent = spend_of(passage.visit.session)
-    # A policy's detail may quote a tool's output, which doesn't belong in a log.
-    detail = stop.detail.partition("\n")[0]
+def announce_stop(context: RequestContext, stop: Stopped, form: str) -> None:
+    outcome, spent = context.outcome, context.outcome.spent
+    outcome.result, outcome.stop = "stopped", stop
+    context.reply.set_header("x-checkrein-stop", stop.reason)
+    context.reply.set_header("x-checkrein-detail", stop.detail[:400])
+    context.runtime.metrics.stop(stop.policy, stop.reason, context.client.caller)
     log(
         logging.WARNING,
         "run_stopped",
-        session=passage.session,
+        session=outcome.session_id,
         policy=stop.policy,
         reason=stop.reason,
-        detail=detail,
+        detail=stop.detail.partition("\n")[0],  # The rest may quote a tool's output, which doesn't belong in a log.
         reply=form,
         tokens=spent.tokens,
         usd=spent.usd,
@@ -113,85 +119,143 @@ def announce_stop(passage: Passage, stop: Stopped, form: str) -> None:
     )
 
 
-async def end_run(passage: Passage, stop: Stopped) -> None:
-    runtime, visit = passage.runtime, passage.visit
-    wanted = runtime.settings.stop.reply
-    form = None if wanted == "error" or visit.thread.stops_in_a_row >= _STOPS_BEFORE_ERROR else form_for(passage)
-    if not passage.announced:
-        passage.events.append(call_event(passage, passage.next_call()))
-    may_spend = not (visit.session.operator_stop or visit.session.budget_stop or visit.thread.stops_in_a_row)
-    last_word = await _wrap_up(passage, stop, form) if form and wanted == "wrap_up" and may_spend else None
-    body = await _write(passage, stop, form, last_word) if form else None
-    kind = "error" if body is None else "message" if last_word is None else "wrap_up"
-    parsed = passage.api.read(body) if body else None
-    continuation = _continuation(passage, body, wrapped_up=last_word is not None) if body else None
-    claims, kept = passage.policies.claims, storable(passage, stop)
+async def end_run(context: RequestContext, prepared: PreparedRequest, ending: RunEnding) -> None:
+    runtime, request, stop = context.runtime, prepared.request, ending.stop
+    session, thread, api = (
+        context.outcome.session or prepared.resolved.session,
+        prepared.resolved.thread,
+        request.wire.api,
+    )
+    form = stop_format_for(prepared) if _may_get_message(context, prepared.resolved.session, thread) else None
+    if not context.pending.has_call_event:
+        event, kept = await off_loop_if(request.is_large, lambda: request_event(context, prepared))
+        event.call = context.next_call_id()
+        context.pending.events.append(event)
+        if event.request:
+            context.pending.thread_changes["kept"] = (event.call, *kept)
+    may_spend = not (session.operator_stop or session.budget_stop or thread.stops_in_a_row)
+    wraps_up = form and may_spend and runtime.settings.stop.reply == "wrap_up"
+    answer = await _wrap_up(context, prepared, ending, form) if form and wraps_up else None
+    body = await _write(context, prepared, ending, form, answer) if form else None
+    kind = "error" if body is None else "message" if answer is None else "wrap_up"
 
-    def record(transaction: Transaction, session: Session, thread: Thread, events: list[Event]) -> bool:
-        events.append(StopEvent(stop.policy, stop.reason, kept.detail, stop.figures, kind))
-        session.limits, session.model = passage.policies.session_limits, passage.model
-        passage.downstream.books = BudgetSnapshot(transaction, session, claims)
-        if parsed:
-            remember_reply(passage, runtime.conversation_reader.reply(parsed), transaction)
-        if parsed and continuation:
-            remember_ids(passage, [parsed.id, passage.downstream.already_sent().id], continuation, transaction)
-        return note_stop(kept, session, thread)
+    parsed, stored_stop, writes = api.read(body) if body else None, storable(context, stop), context.pending.take()
+    reply = runtime.conversation_reader.reply(parsed) if parsed else None
+    continuation = _continuation(prepared, ending, body, wrapped_up=answer is not None) if body else None
+    ids = [parsed.id, context.reply.already_sent().id] if parsed and continuation else []
 
-    passage.stop_is_new = await runtime.reservations.transact(Pending(passage, record), durable=True)
-    announce_stop(passage, stop, kind)
+    def record(transaction: Transaction) -> tuple[Session, bool, Remaining]:
+        records = writes.read(transaction)
+        records.events.append(
+            StopEvent(
+                policy=stop.policy, reason=stop.reason, detail=stored_stop.detail, figures=stop.figures, form=kind
+            )
+        )
+        records.session.limits, records.session.model = prepared.policies.session_limits, prepared.model
+        records.session.failure = ""
+        if reply:
+            index_reply(transaction, prepared, reply)
+        if continuation:
+            save_continuation(transaction, prepared, ids, continuation)
+        if body is not None:
+            records.thread.stops_unanswered += 1
+        if not thread.answered:
+            # From what the request saw on arrival, so that sub-agents that are stopped together count once.
+            in_a_row = prepared.resolved.session.unanswered_stops + 1
+            records.session.unanswered_stops = max(records.session.unanswered_stops, in_a_row)
+        is_new = record_stop(stored_stop, records.session, records.thread)
+        remaining = BudgetSnapshot(transaction, records.session, prepared.policies.limits).remaining()
+        writes.save(transaction, records)
+        return records.session, is_new, remaining
+
+    recorded = await runtime.reservations.transact(record, durable=True)
+    context.outcome.session, context.outcome.stop_is_new, context.reply.remaining = recorded
+    announce_stop(context, stop, kind)
     if body is None:
-        await passage.downstream.error(stop_error(stop, passage.clients))
+        await context.reply.error(stop_error(stop, request.clients))
     else:
-        asked_for_usage = not passage.api.ask_for_usage(Fields(passage.request.fields))
-        await passage.downstream.own_reply(body, stream=passage.request.stream, usage=asked_for_usage)
+        asked_for_usage = not api.ask_for_usage(Fields(request.wire.fields))
+        await context.reply.synthetic(body, stream=request.wire.stream, usage=asked_for_usage)
 
 
-async def _write(passage: Passage, stop: Stopped, form: StopFormat, last_word: str | None) -> Json:
+def _may_get_message(context: RequestContext, session: Session, thread: Thread) -> bool:
+    has_ignored_them = (
+        thread.stops_in_a_row >= _MESSAGES_IN_A_ROW
+        or thread.stops_unanswered >= _MESSAGES_TO_A_PERSON
+        or (not thread.answered and session.unanswered_stops >= _MESSAGES_TO_NEW_THREADS)
+    )
+    # Where part of a tool call has gone out, only an error keeps the agent from acting on it.
+    has_half_a_call = bool(context.reply.sent and context.reply.already_sent().tool_calls)
+    return not (context.runtime.settings.stop.reply == "error" or has_ignored_them or has_half_a_call)
+
+
+async def _final_message(context: RequestContext, prepared: PreparedRequest, stop: Stopped) -> str:
+    for policy in prepared.policies.final_message:
+        arguments = CallView(context, prepared, policy), Stop(stop.reason, stop.detail, stop.holds)
+        if worded := await context.run_hook(policy, "final_message", as_text, *arguments):
+            return worded
+    templates, spent = context.runtime.settings.stop.message, context.outcome.spent
+    template = templates.get(stop.reason) or templates.get("default") or "Stopped: {detail}"
+    values = {
+        "detail": stop.detail,
+        "reason": stop.reason,
+        "session": context.outcome.session_id,
+        "tokens": str(spent.tokens),
+        "usd": describe("usd", spent.usd).removeprefix("$"),
+        "calls": str(spent.calls),
+    }
+    return _PLACEHOLDER.sub(lambda found: values[found[1]], template)
+
+
+async def _write(
+    context: RequestContext, prepared: PreparedRequest, ending: RunEnding, form: StopFormat, answer: str | None
+) -> Json:
     # Text that has streamed out already needn't be said again.
-    shown = passage.downstream.already_sent().text.strip() if form.is_plain else ""
-    kept = passage.cut_text.removeprefix(shown).strip()
-    message = last_word or "\n\n".join(filter(None, (kept, await _final_message(passage, stop))))
-    text, action = form.shape(message)
-    # Some clients crash on a reply with no usage. None of this is booked.
-    counted = await off_loop_if(passage.heavy, lambda: count_input(passage))
-    output = max(count_tokens(action.arguments if action else text), 1)
-    return passage.api.write(SyntheticResponse(passage.model, text, action, counted, output))
+    shown = context.reply.already_sent().text.strip() if form.is_plain else ""
+    kept = ending.kept_text.removeprefix(shown).strip()
+    message = answer or "\n\n".join(filter(None, (kept, await _final_message(context, prepared, ending.stop))))
+    text, call = form.shape(message)
+    # Some clients crash on a reply with no usage. None of this is charged.
+    counted = await off_loop_if(prepared.request.is_large, lambda: count_input(prepared))
+    output = max(count_tokens(call.arguments if call else text), 1)
+    return prepared.request.wire.api.write(SyntheticResponse(prepared.request.model, text, call, counted, output))
 
 
-def _continuation(passage: Passage, body: Json, *, wrapped_up: bool) -> Continuation | None:
+def _continuation(prepared: PreparedRequest, ending: RunEnding, body: Json, *, wrapped_up: bool) -> Continuation | None:
     """The provider knows nothing of this turn, so a request that continues from it must bring it along."""
-    request, known, visit = passage.request, passage.continuation, passage.visit
-    if not (request.options.stored or request.options.conversation):
+    wire, known, remote = prepared.request.wire, prepared.request.continuation, prepared.request.conversation.earlier
+    if not (wire.options.stored or wire.options.conversation):
         return None
     # A `conversation` has taken in the items of a call that reached the provider.
-    delivered = request.options.conversation and (wrapped_up or passage.reported_input is not None)
-    own = [] if delivered and wrapped_up else passage.api.output_items(body)
-    items = [] if delivered else request.items[int(request.has_system_field) :]
+    delivered = wire.options.conversation and (wrapped_up or ending.last_call is not None)
+    own = [] if delivered and wrapped_up else wire.api.output_items(body)
+    items = [] if delivered else wire.items[int(wire.has_system_field) :]
     return Continuation(
-        visit.session.id,
-        visit.thread.number,
-        passage.fingerprint.head,
-        known.previous if known else request.options.previous,
-        passage.conversation.earlier and to_stored(passage.conversation.earlier),
-        [item.decode() for item in (*items, *own)],
-        known.tokens if known else 0,
+        session=prepared.resolved.session.id,
+        thread=prepared.resolved.thread.number,
+        request=prepared.request.fingerprint.head,
+        previous=known.previous if known else wire.options.previous,
+        history=to_stored(remote) if remote else None,
+        unsent=[item.decode() for item in (*items, *own)],
+        tokens=known.tokens if known else 0,
     )
 
 
-async def _wrap_up(passage: Passage, stop: Stopped, form: StopFormat) -> str | None:
+async def _wrap_up(
+    context: RequestContext, prepared: PreparedRequest, ending: RunEnding, form: StopFormat
+) -> str | None:
     """The model's own best answer, or None if the proxy's message must stand in."""
-    finishing = form.ends.tool and passage.runtime.table.is_finishing_tool(form.ends.tool)
-    how = (
-        f"Give it by calling {form.ends.tool}, and call no other tool."
-        if finishing
-        else "Call no tools; write it as text."
-    )
-    reason = stop.detail.partition("\n")[0]
+    request, tool = prepared.request, form.ends.tool
+    if tool and context.runtime.table.is_finishing_tool(tool):
+        how = f"Give it by calling {tool}, and call no other tool."
+    else:
+        how = "Call no tools; write it as text."
+    reason = ending.stop.detail.partition("\n")[0]
     note = f"This run has to end now: {reason}. Give your best final answer, and say what is unfinished. {how}"
     try:
-        plan = await plan_wrap_up(passage, note)
-        parsed = await extra_call(passage, plan)
+        spec = await off_loop_if(request.is_large, lambda: wrap_up_call(context, prepared, note, ending.last_call))
+        parsed = await extra_call(context, spec)
     except AskError as error:
-        log(logging.INFO, "wrap_up_failed", session=passage.session, cause=str(error))
+        log(logging.INFO, "wrap_up_failed", session=context.outcome.session_id, cause=str(error))
         return None
-    return form.answer_in(passage.runtime.conversation_reader.reply(parsed, acts_in_text=passage.acts_in_text))
+    return form.answer_in(context.runtime.conversation_reader.reply(parsed, acts_in_text=request.acts_in_text))

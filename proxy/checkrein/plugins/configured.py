@@ -1,23 +1,28 @@
 """A policy as it is configured: with its name, its selectors, and what to do if it crashes."""
 
 import json
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from checkrein.api.globs import glob_matcher
-from checkrein.api.limits import Limit
+from checkrein.api.limits import Limit, Rate, Scope
 from checkrein.api.policy import Policy
-from checkrein.budget.ledger import ScopedLimit, session_limits
+from checkrein.budget.limits import ScopedLimit, ScopedRate
+from checkrein.digests import digest
 from checkrein.plugins.entry import PolicyEntry
 from checkrein.sessions.ids import Caller
 
 
 class ConfiguredPolicy:
+    """One entry of `policies`, built and named."""
+
     def __init__(self, policy: Policy, name: str, entry: PolicyEntry) -> None:
         self.policy = policy
         self.name = name
         self.entry = entry
         self.shadow = entry.shadow
         self.limits: Sequence[Limit] = tuple(policy.limits())
+        self.rates: Sequence[Rate] = tuple(policy.rates())
+        self.hook_timeout = entry.hook_timeout or policy.hook_timeout
         self._selectors = [glob_matcher(globs) if globs else None for globs in (entry.models, entry.keys, entry.teams)]
 
     def has(self, hook: str) -> bool:
@@ -30,12 +35,37 @@ class ConfiguredPolicy:
             for matches, names in zip(self._selectors, (models, [caller.key], [caller.team]), strict=True)
         )
 
-    def claim(self, limit: Limit, caller: Caller) -> ScopedLimit:
+    def scoped_limit(self, limit: Limit, caller: Caller) -> ScopedLimit:
+        entry = self.entry
+        # A selector matters only where it can tell apart two calls of one subject.
+        keys = entry.keys if limit.scope in ("team", "global") else None
+        teams = entry.teams if limit.scope == "global" else None
+        selectors = [sorted(set(globs or ()) if globs != ["*"] else ()) for globs in (entry.models, keys, teams)]
+        return ScopedLimit(
+            limit=limit,
+            policy=self.name,
+            subject=self._subject(limit.scope, caller),
+            shadow=self.shadow,
+            selection=digest(json.dumps(selectors))[:8] if any(selectors) else "",
+            models=tuple(selectors[0]),
+        )
+
+    def scoped_rate(self, rate: Rate, caller: Caller) -> ScopedRate:
+        return ScopedRate(rate, self.name, self._subject(rate.scope, caller), self.shadow)
+
+    def _subject(self, scope: Scope, caller: Caller) -> str:
         # A caller in no team is a team of its own, so that leaving `team` out is no way around a team's budget.
         key = caller.key or "default"
         subjects = {"session": "", "key": key, "team": caller.team or f"key:{key}", "global": "all"}
-        # In shadow it keeps books of its own, or the calls that it sees would count against a real limit.
-        return ScopedLimit(limit, self.name, subjects[limit.scope] + (" (shadow)" if self.shadow else ""), self.shadow)
+        # In shadow it has an account of its own, or the calls that it sees would count against a real limit.
+        return subjects[scope] + (" (shadow)" if self.shadow else "")
+
+    def is_held_out(self, session: str) -> bool:
+        """The same for a session on every replica, and independent between policies."""
+        return (
+            int(digest("holdout", self.entry.holdout_group or self.name, session)[:12], 16)
+            < self.entry.holdout * 16**12
+        )
 
     def describe(self) -> str:
         """For people. Settings that a policy marks `repr=False`, such as a webhook's URL, are left out."""
@@ -52,31 +82,3 @@ def _as_written(value: object) -> str:
         return value
     is_whole = isinstance(value, float) and value.is_integer()
     return f"{value:.0f}" if is_whole else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _settings(policy: Policy) -> str:
-    """The same in every process, as a `repr` with a set or an address in it would not be."""
-    values = {name: getattr(policy, name) for name in type(policy).model_fields}
-    return json.dumps(
-        values, default=lambda value: sorted(map(str, value)) if isinstance(value, Set) else "", skipkeys=True
-    )
-
-
-class PolicyChain:
-    """The policies that apply to one caller and model, sorted by hook."""
-
-    def __init__(self, policies: Sequence[ConfiguredPolicy], caller: Caller) -> None:
-        self.rewriters = [policy for policy in policies if policy.has("rewrite")]
-        self.rewritten_kinds = {kind for policy in self.rewriters for kind in policy.policy.kinds}
-        self.before = [policy for policy in policies if policy.has("before_call")]
-        self.after = [policy for policy in policies if policy.has("after_call")]
-        self.worders = [policy for policy in policies if policy.has("final_message") and not policy.shadow]
-        self.finishers = [policy for policy in policies if policy.has("finish")]
-        self.claims = [policy.claim(limit, caller) for policy in policies for limit in policy.limits]
-        self.session_limits = session_limits(self.claims)
-        self.needs_price = any(claim.limit.unit == "usd" and not claim.shadow for claim in self.claims)
-        self.rewriting = hash(tuple(policy.name for policy in self.rewriters))
-        self.editing = "\n".join(
-            f"{policy.name} {policy.shadow} {_settings(policy.policy)}" for policy in self.rewriters
-        )
-        """Changes whenever a change in the configuration may change an old message."""

@@ -2,51 +2,41 @@
 
 from collections.abc import Mapping
 
+from msgspec import Struct
+
 from checkrein.budget.calibration import Calibration
 from checkrein.budget.reservations import Reservations
 from checkrein.config.load import Configuration
 from checkrein.config.settings import UpstreamSettings
+from checkrein.pipeline.client_reply import CollectingWriter
+from checkrein.pipeline.context import ClientRequest, RequestContext, RequestOutcome
 from checkrein.pipeline.handle import handle
-from checkrein.pipeline.passage import ClientRequest, Passage
+from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.runtime import Runtime
 from checkrein.sessions.ids import Caller
 from checkrein.store.memory import MemoryStore
 from checkrein.telemetry.metrics import Metrics
-from checkrein.upstream.interface import Headers, ShortCut, Upstream
+from checkrein.upstream.interface import Upstream
 from checkrein.upstream.routing import Route
 from checkrein.wire.api import Api
+from checkrein.wire.endpoint import Endpoint
 
 _LEASE = 3_600
 
 
-class CollectingWriter:
-    """An outlet that keeps the reply."""
+class Exchanged(Struct, frozen=True):
+    """What came of one offline request."""
 
-    def __init__(self) -> None:
-        self.status = 0
-        self.headers: dict[str, str] = {}
-        self.body = b""
-
-    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
-        await self.start(status, headers)
-        self.body = body
-
-    async def start(self, status: int, headers: Headers) -> None:
-        self.status, self.headers = status, dict(headers)
-
-    async def write(self, chunk: bytes) -> None:
-        self.body += chunk
-
-    def write_at_once(self, chunk: bytes, is_wanted: ShortCut) -> bool:
-        return False
-
-    async def end(self, chunk: bytes) -> None:
-        self.body += chunk
+    outcome: RequestOutcome
+    prepared: PreparedRequest | None
+    reply: CollectingWriter
 
 
 class Offline:
+    """A proxy in this process."""
+
     def __init__(self, configuration: Configuration, model: Upstream) -> None:
-        metrics = Metrics(with_callers=bool(configuration.settings.keys))
+        metrics = Metrics(with_callers=configuration.settings.requires_keys)
         route = Route("offline", UpstreamSettings(url="http://offline.invalid"), model)
         self.runtime = Runtime(configuration, [route], Reservations(MemoryStore(), metrics, _LEASE), metrics)
 
@@ -62,7 +52,17 @@ class Offline:
         session: str,
         caller: Caller | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> tuple[Passage, CollectingWriter]:
+        endpoint: Endpoint | None = None,
+    ) -> Exchanged:
         writer = CollectingWriter()
-        client_request = ClientRequest(api, body, caller or Caller(), headers or {}, (), session)
-        return await handle(self.runtime, client_request, writer), writer
+        client = ClientRequest(
+            api=api,
+            body=body,
+            caller=caller or Caller(),
+            headers=headers or {},
+            prefix=session,
+            endpoint=endpoint or Endpoint(),
+        )
+        context = RequestContext.begin(self.runtime, client, writer)
+        prepared = await handle(context)
+        return Exchanged(context.outcome, prepared, writer)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from checkrein.admin.operations import Grant, Operations
+from checkrein.budget.prices.providers import Provider
 from checkrein.config.load import Configuration
-from checkrein.pipeline.passage import Passage
+from checkrein.errors import ProxyError
+from checkrein.pipeline.context import RequestOutcome
 from checkrein.replay.meter import Meter, size_of
 from checkrein.replay.offline import Offline
 from checkrein.replay.recordings import Answered, BadRecording, Exchange, Recording
@@ -16,6 +18,7 @@ from checkrein.store.money import to_usd
 from checkrein.upstream.interface import RecordedResponse, UpstreamRequest, UpstreamResponse
 from checkrein.wire import APIS
 from checkrein.wire.request import Request
+from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import ParsedResponse
 
 _SESSION = "replay"
@@ -89,7 +92,14 @@ def _fitted(answered: Answered, outgoing: UpstreamRequest, limit: int | None) ->
     parsed = answered.parsed
     scale = outgoing.counted_input / answered.counted_input if answered.counted_input else 1
     kinds = ("input", "cache_read", "cache_write")
-    bill = [replace(part, **{kind: round(getattr(part, kind) * scale) for kind in kinds}) for part in parsed.bill]
+    bill = [
+        replace(
+            part,
+            **{kind: round(getattr(part, kind) * scale) for kind in kinds},
+            stated_usd=part.stated_usd if scale == 1 else None,
+        )
+        for part in parsed.bill
+    ]
     cut = limit is not None and (bill[0].output if len(bill) == 1 else size_of(parsed)) > limit
     if cut and limit and len(bill) == 1:
         bill = [replace(bill[0], output=limit)]
@@ -104,6 +114,7 @@ class Player:
         self._model = _RecordedModel()
         self._offline = Offline(Configuration(settings.model_copy(update=changes), configuration.policies), self._model)
         self._offline.runtime.is_live = False
+        self._offline.runtime.answer_to_pauses = "approved"  # What was recorded did happen.
 
     async def play(self, recording: Recording) -> Played:
         runtime, played = self._offline.runtime, Played(id=recording.id, model=recording.model)
@@ -122,9 +133,9 @@ class Player:
                 calls = after.calls
                 if not over:
                     begun = True
-                    passage = await self._request(recording, happening, played, number)
+                    outcome = await self._request(recording, happening, played, number)
                     # What an agent did after a reply that it now doesn't get can't have happened.
-                    over = passage.stop is not None and not happening.met_stop
+                    over = outcome.stop is not None and not happening.met_stop
                 if after.calls == calls:
                     played.saved_by_stop += before.tokens - tokens
             elif begun and isinstance(happening, StopEvent):
@@ -133,34 +144,37 @@ class Player:
                 await operations.resume(session, Grant(**happening.granted))  # type: ignore[arg-type]
         if begun:
             events = (await operations.export(session))["events"]
-            played.decisions = [_decision(event) for event in events if event["type"] in ("edit", "stop")]
+            played.decisions = [_decision(event) for event in events if event["type"] in ("edit", "stop", "refusal")]
         self._total(played, before, after)
         return played
 
-    async def _request(self, recording: Recording, exchange: Exchange, played: Played, number: int) -> Passage:
+    async def _request(self, recording: Recording, exchange: Exchange, played: Played, number: int) -> RequestOutcome:
         self._model.answers = list(exchange.answers)
         if (moment := exchange.time) is not None:
             self._offline.runtime.reservations.store.clock = lambda: moment
-        passage, _ = await self._offline.request(
+        exchanged = await self._offline.request(
             exchange.api, exchange.body, _SESSION, recording.caller, exchange.headers
         )
-        if passage.error:
-            raise BadRecording(f"request {number}: {str(passage.error).rstrip('.')}")
-        if passage.announced:
-            played.saved.update({policy: tokens for policy, tokens in passage.saved.items() if tokens})
-        if passage.stop and played.stop_reason is None:
-            played.stop_reason, played.stop_policy = passage.stop.reason, passage.stop.policy
-            played.stop_detail, played.stop_call = passage.stop.detail, number
-        return passage
+        outcome = exchanged.outcome
+        if outcome.result == "refused" and isinstance(outcome.error, ProxyError) and outcome.error.policy:
+            return outcome
+        if outcome.error:
+            raise BadRecording(f"request {number}: {str(outcome.error).rstrip('.')}")
+        played.saved.update({policy: tokens for policy, tokens in outcome.tokens_saved.items() if tokens})
+        if outcome.stop and played.stop_reason is None:
+            played.stop_reason, played.stop_policy = outcome.stop.reason, outcome.stop.policy
+            played.stop_detail, played.stop_call = outcome.stop.detail, number
+        return outcome
 
     def _total(self, played: Played, before: Meter, after: Meter) -> None:
         played.calls_before, played.calls_after = before.calls, after.calls
         played.tokens_before, played.tokens_after = before.tokens, after.tokens
         played.cost_before, played.cost_after = round(before.cost, 2), round(after.cost, 2)
         runtime = self._offline.runtime
-        price = runtime.model_registry.model_info(runtime.settings.aliases.get(played.model, played.model)).price
-        rate = price.rates(0).input if price else 0
-        played.priced = price is not None
+        model = runtime.settings.aliases.get(played.model, played.model)
+        quote = runtime.model_registry.quote(model, Provider(), BillingOptions(), 0)
+        rate = quote.rates.input if quote else 0
+        played.priced = quote is not None
         played.usd_before, played.usd_after = to_usd(round(before.cost * rate)), to_usd(round(after.cost * rate))
 
 

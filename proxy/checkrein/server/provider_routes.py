@@ -7,11 +7,12 @@ from urllib.parse import quote, unquote
 from aiohttp import web
 
 from checkrein.errors import ProxyError, bad_request
-from checkrein.pipeline.arrive import state_session
-from checkrein.pipeline.finish import Ending
+from checkrein.pipeline.abandoned import AbandonedCalls
+from checkrein.pipeline.context import ClientRequest, RequestContext
+from checkrein.pipeline.finalizer import RequestFinalizer
 from checkrein.pipeline.handle import handle
-from checkrein.pipeline.passage import ClientRequest, Passage
-from checkrein.pipeline.passthrough import pass_through
+from checkrein.pipeline.other_routes import handle_other_route
+from checkrein.pipeline.parse import read_session_id
 from checkrein.runtime import Runtime
 from checkrein.server.bodies import read_body
 from checkrein.server.response_writer import HttpResponseWriter
@@ -20,6 +21,7 @@ from checkrein.upstream.http import CREDENTIAL_HEADERS
 from checkrein.upstream.interface import HOP_HEADERS, Headers
 from checkrein.wire import APIS
 from checkrein.wire.api import Api
+from checkrein.wire.endpoint import Endpoint
 
 _BY_PATH = {api.path: api for api in APIS.values()}
 _NOT_FORWARDED = HOP_HEADERS | {"host", "expect", "accept-encoding", "content-md5", "content-digest", "forwarded"}
@@ -58,10 +60,11 @@ _usual_target = functools.lru_cache(1_024)(Target)
 class ProviderRoutes:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        self._abandoned = AbandonedCalls()
         self._callers = {_fingerprint(key.key): Caller(key.name, key.team) for key in runtime.settings.keys}
 
     def _caller(self, request: web.BaseRequest) -> Caller:
-        if not self._callers:
+        if not self.runtime.settings.requires_keys:
             return Caller()
         for name in CREDENTIAL_HEADERS:
             value = request.headers.get(name, "").strip()
@@ -81,21 +84,24 @@ class ProviderRoutes:
             caller = self._caller(request)
             body = await read_body(request, runtime.settings.upstream_timeout)
         except ProxyError as error:
-            passage = Passage.begin(
-                runtime, ClientRequest(api, b"", caller, request.headers, (), target.prefix), writer
-            )
-            async with Ending(passage, api.name if target.model_api else "other"):
-                state_session(passage)
+            client = ClientRequest(api=api, body=b"", caller=caller, headers=request.headers, prefix=target.prefix)
+            context = RequestContext.begin(runtime, client, writer)
+            async with RequestFinalizer(context, api.name if target.model_api else "other"):
+                read_session_id(context)
                 raise error
         else:
-            query = request.rel_url.raw_query_string
-            client_request = ClientRequest(
-                api, body, caller, request.headers, _forwarded(request, target), target.prefix, query
+            is_model_call = target.model_api and request.method == "POST"
+            client = ClientRequest(
+                api=api,
+                body=body,
+                caller=caller,
+                headers=request.headers,
+                forwarded=_forwarded(request, target),
+                prefix=target.prefix,
+                endpoint=Endpoint(api.path if is_model_call else target.path, request.rel_url.raw_query_string),
+                method=request.method,
             )
-            if target.model_api and request.method == "POST":
-                await handle(runtime, client_request, writer)
-            else:
-                await pass_through(runtime, client_request, writer, request.method, target.path)
+            await self._abandoned.serve(runtime, client, writer, handle if is_model_call else handle_other_route)
         return web.Response(status=499) if writer.response is None else writer.response
 
 

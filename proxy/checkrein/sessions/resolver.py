@@ -1,5 +1,7 @@
 """Places a request in its session and thread."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -7,6 +9,7 @@ from checkrein.conversation.builder import Conversation
 from checkrein.sessions.fingerprint import Fingerprint
 from checkrein.sessions.ids import Caller, StatedId
 from checkrein.sessions.reply_index import Match, find_thread, thread_key
+from checkrein.sessions.tags import MAX_TAGS
 from checkrein.store.base import Transaction
 from checkrein.store.journal import save_session
 from checkrein.store.records import DAY, Continuation, Parent, Pin, Pins, Session, Thread
@@ -15,7 +18,7 @@ _HEADS = 16
 _PIN_REFRESH = 3_600
 
 
-class ResolvedSession(Struct):
+class ResolvedSession(Struct, frozen=True):
     """One request's place. The records are as they were last read; a transaction reads them afresh."""
 
     session: Session
@@ -32,6 +35,17 @@ class ResolvedSession(Struct):
     """Its thread's head before it."""
     is_new: bool = False
     """Whether the store can't have anything of its session yet."""
+    tags: Mapping[str, str] = {}
+    holdouts: Mapping[str, bool] = {}
+
+    def apply_to(self, session: Session, thread: Thread) -> None:
+        """Records what the request brings. Called in the first transaction after it was resolved."""
+        if self.left_head and thread.head == self.thread.head:
+            self.move_head(session)
+        for name, value in self.tags.items():
+            if name in session.tags or len(session.tags) < MAX_TAGS:
+                session.tags[name] = value
+        session.holdouts.update(self.holdouts)
 
     @property
     def thread_key(self) -> str:
@@ -72,7 +86,7 @@ def _unused_copy(like: Session) -> Session:
     return session
 
 
-class SessionResolver(Struct):
+class SessionResolver(Struct, frozen=True):
     """All that is known of a request before the store is asked."""
 
     caller: Caller
@@ -88,14 +102,14 @@ class SessionResolver(Struct):
         """Whether it starts a new session for certain, so that the store need not be asked."""
         return not (self.stated or self.continuation or self.fingerprint.reply or self.fingerprint.suffixes())
 
-    def opening(self, now: float, configuration: str) -> ResolvedSession:
+    def opening(self, now: float) -> ResolvedSession:
         session = self._new_session(self.fresh_id, now)
         thread = self._new_thread(session, None)
-        thread.head, thread.configuration = self.fingerprint.head, configuration
+        thread.head = self.fingerprint.head
         session.heads[thread.head] = thread.number
         return ResolvedSession(session, thread, self.caller.own(""), is_new=True)
 
-    def place(self, transaction: Transaction) -> ResolvedSession:
+    def resolve(self, transaction: Transaction) -> ResolvedSession:
         stated = resolve_parent(transaction, self.stated, self.retention) if self.stated else None
         scope = f"session {stated}" if stated else self.caller.own("")
         match = self._continued(transaction, stated)
@@ -118,18 +132,37 @@ class SessionResolver(Struct):
         thread = match.thread if match and not match.branch else self._new_thread(session, match)
         repeat = thread.head == self.fingerprint.head
         seen = len(self.conversation.messages) if repeat else match.seen if match else 0
-        visit = ResolvedSession(session, thread, scope, pins.pins if pins else [], seen, repeat)
-        visit.extends = bool(match and self.fingerprint.at(seen) == match.thread.head) or self.conversation.partial
+        resolved = ResolvedSession(
+            session=session,
+            thread=thread,
+            scope=scope,
+            pins=pins.pins if pins else [],
+            seen=seen,
+            repeat=repeat,
+            extends=bool(match and self.fingerprint.at(seen) == match.thread.head) or self.conversation.partial,
+            left_head=thread.head,
+        )
         if pins and thread.pinned < transaction.now - min(_PIN_REFRESH, self.retention / 2):
-            visit.save_pins(transaction, thread, pins.pins)
-        was_stopped, visit.left_head = session.thread_stop, thread.head
+            resolved.save_pins(transaction, thread, pins.pins)
+        was_stopped = session.thread_stop
         self._advance(session, thread, seen)
-        visit.save_thread(transaction, thread)
+        resolved.save_thread(transaction, thread)
         # A known thread is found by its old head until the request's next transaction moves that.
-        if not visit.left_head or not session.events or session.thread_stop != was_stopped:
-            visit.move_head(session)
+        if not resolved.left_head or not session.events or session.thread_stop != was_stopped:
+            resolved.move_head(session)
             save_session(transaction, session)
-        return visit
+        return resolved
+
+    def reread(self, transaction: Transaction, resolved: ResolvedSession) -> ResolvedSession:
+        """The same place, as it is after an operator may have resumed the session."""
+        session, thread = resolved.read(transaction)
+        seen = len(self.conversation.messages)
+        self._advance(session, thread, seen)
+        resolved.save_thread(transaction, thread)
+        pins = transaction.get(Pins, resolved.thread_key)
+        return replace(
+            resolved, session=session, thread=thread, pins=pins.pins if pins else [], seen=seen, is_new=False
+        )
 
     def _continued(self, transaction: Transaction, stated: str | None) -> Match | None:
         known = self.continuation
@@ -156,7 +189,15 @@ class SessionResolver(Struct):
     def _new_thread(self, session: Session, origin: Match | None) -> Thread:
         session.threads += 1
         if origin is not None:
-            return replace(origin.thread, number=session.threads, head="", pinned=0, stop=None, stops_in_a_row=0)
+            return replace(
+                origin.thread,
+                number=session.threads,
+                head="",
+                pinned=0,
+                stop=None,
+                stops_in_a_row=0,
+                stops_unanswered=0,
+            )
         has_tools = bool(self.conversation.toolset.tokens)
         first = session.threads == 1 or (has_tools and not session.has_tools) or self.conversation.follows_summary
         session.has_tools |= has_tools
@@ -166,7 +207,8 @@ class SessionResolver(Struct):
         thread.head, thread.unanswered = self.fingerprint.head, False
         resumed = thread.resumes < session.resumes
         if resumed:
-            thread.resumes, thread.since_resume = session.resumes, 0
+            thread.resumes, thread.since_resume, thread.stops_unanswered = session.resumes, 0, 0
+            session.unanswered_stops = 0
         elif thread.since_resume is not None:
             thread.since_resume += sum(step.result.index >= seen for step in self.conversation.steps if step.result)
         fresh = self.conversation.messages[max(seen, self.fingerprint.reply.stop) :]

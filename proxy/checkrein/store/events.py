@@ -39,6 +39,10 @@ class CallEvent(Event, tag="call"):
     output_limit: int | None = None
     """Set where a budget lowered it."""
     request: KeptRequest | None = None
+    reserved_tokens: int = 0
+    upstream: str = ""
+    asked_for: str = ""
+    """Set where a policy or a fallback called another model than the client's."""
 
 
 class EditEvent(Event, tag="edit"):
@@ -57,6 +61,19 @@ class StoredUsage(Struct, omit_defaults=True):
     output: int = 0
     long_cache_write: int = 0
     model: str = ""
+    audio_input: int = 0
+    image_input: int = 0
+    video_input: int = 0
+    audio_cache_read: int = 0
+    audio_output: int = 0
+    image_output: int = 0
+    reasoning: int = 0
+    tool_uses: dict[str, int] = {}
+    tier: str = ""
+    speed: str = ""
+    region: str = ""
+    served_model: str = ""
+    stated_usd: float | None = None
 
 
 class StoredToolCall(Struct):
@@ -71,9 +88,9 @@ class StoredReply(Struct):
     id: str = ""
     text: str = ""
     tool_calls: tuple[StoredToolCall, ...] = field(default=(), name="actions")
+    other_output: str = ""
     cut: bool = False
     bill: tuple[StoredUsage, ...] = ()
-    tier: str = ""
     running: bool = False
 
 
@@ -113,6 +130,17 @@ class StopEvent(Event, tag="stop"):
     shadow: bool = False
 
 
+class PauseEvent(Event, tag="pause"):
+    """A request began to wait for a person, or its wait ended."""
+
+    policy: str
+    reason: str
+    detail: str
+    result: str = ""
+    """Empty when it begins; then `approved`, `denied`, `timed_out` or `shutdown`."""
+    shadow: bool = False
+
+
 class ResumeEvent(Event, tag="resume"):
     granted: dict[str, int | float] = {}
 
@@ -123,4 +151,4 @@ class ConfigurationEvent(Event, tag="configuration"):
     policies: list[str]
 
 
-AnyEvent = CallEvent | EditEvent | UsageEvent | RefusalEvent | StopEvent | ResumeEvent | ConfigurationEvent
+AnyEvent = CallEvent | EditEvent | UsageEvent | RefusalEvent | PauseEvent | StopEvent | ResumeEvent | ConfigurationEvent

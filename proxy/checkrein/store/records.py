@@ -1,6 +1,6 @@
 """What the store holds."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, field
 
@@ -82,7 +82,47 @@ class Stopped(Struct, omit_defaults=True):
     """For an operator's stop: whether a request has met it."""
 
 
+class Waiter(Struct):
+    """A call that waits for room under a limit. Calls that came later must leave it what it needs."""
+
+    call: str
+    since: float
+    until: float
+    """Its process renews this. After it, the waiter no longer counts."""
+    need: Amount
+
+
+class SelectedSpend(Struct, omit_defaults=True):
+    """The part of a session's spend that a budget with `models` selects."""
+
+    used: Amount = field(default_factory=Amount)
+    held: Amount = field(default_factory=Amount)
+
+
+class Paused(Struct, omit_defaults=True):
+    """A request that waits for a person."""
+
+    policy: str
+    reason: str
+    detail: str
+    since: float
+    until: float
+    seen: float
+    """When a request last waited on it. Its client may have left."""
+    is_stop: bool = False
+    """Whether it is a stop that `stop.wait` delays, which a resume or a grant lifts."""
+    answer: Literal["approved", "denied"] | None = None
+    has_ended: bool = False
+    """Whether a request has acted on the answer, or has run out of time."""
+
+    def is_open(self, now: float) -> bool:
+        """Whether a person can still answer it."""
+        return self.answer is None and now < self.until
+
+
 class Session(Record):
+    """One run of an agent, with its sub-agents."""
+
     kind: ClassVar[str] = "session"
 
     id: str
@@ -115,6 +155,16 @@ class Session(Record):
     """Those that it has been charged for."""
     exit_status: int | None = None
     """That of the program that `checkrein run` started."""
+    selected: dict[str, SelectedSpend] = {}
+    waiting: list[Waiter] = []
+    longest_output: int = 0
+    pauses: dict[str, Paused] = {}
+    holdouts: dict[str, bool] = {}
+    """For each policy or list with a `holdout`: whether this session runs without it."""
+    failure: str = ""
+    """Why its latest request failed, if it did."""
+    unanswered_stops: int = 0
+    """Stops since its last reply, in threads that never had one."""
 
     @property
     def stop(self) -> Stopped | None:
@@ -131,10 +181,45 @@ class Account(Record):
     window: str | None = None
     ends: float | None = None
     used: Amount = field(default_factory=Amount)
+    """What it began with. Calls add to the account's counters, not to this or to `held`."""
     held: Amount = field(default_factory=Amount)
     granted: Amount = field(default_factory=Amount)
+    """Added to every budget on this account."""
+    grants: dict[str, Amount] = {}
+    """Added to one budget each, by its policy's name."""
     limits: dict[str, dict[str, int | float]] = {}
     """What its latest calls were held to, by policy and unit, for a reader who has no configuration."""
+    selection: str = ""
+    """A hash of the selectors of the budgets that count here. Empty if they have none."""
+    waiting: list[Waiter] = []
+
+
+class RateWindow(Record):
+    """What counts against one rate, by slot of time."""
+
+    kind: ClassVar[str] = "rate"
+
+    slots: dict[int, int] = {}
+
+
+class RateEntry(Struct, array_like=True):
+    """A call's estimate in a `RateWindow`, which its charge replaces."""
+
+    key: str
+    slot: int
+    unit: Unit
+    amount: int
+    per: float
+
+
+class TokenRatio(Record):
+    """How a model's own count of input compares with tiktoken's."""
+
+    kind: ClassVar[str] = "token_ratio"
+
+    ratio: float
+    overhead: int = 0
+    is_measured: bool = False
 
 
 class Lease(Record):
@@ -147,7 +232,7 @@ class Lease(Record):
     model: str
     held: Amount
     if_lost: Charge
-    """Its estimated input, charged if its process dies."""
+    """What it is charged if its process dies: all that it reserved."""
     accounts: list[str] = []
     key: str | None = None
     team: str | None = None
@@ -155,6 +240,12 @@ class Lease(Record):
     doubted: bool = False
     """Set when it first runs out. Its process may only have been kept from the store, and gets time to renew it."""
     lost: bool = False
+    selections: list[str] = []
+    rates: list[RateEntry] = []
+    upstream: str = ""
+    billing: dict[str, Any] = {}
+    """The request's settings that change its price, for a background response that is charged later."""
+    began: float = 0
 
 
 class Probe(Record):
@@ -163,7 +254,21 @@ class Probe(Record):
     kind: ClassVar[str] = "probe"
 
 
+class Adjustment(Struct, omit_defaults=True):
+    """A policy's `Adjust`, pinned to a thread."""
+
+    policy: str
+    asked_for: str
+    """The client's model. If the client chooses another, `model` no longer applies."""
+    model: str | None = None
+    options: dict[str, Any] = {}
+    without_tools: list[str] = []
+    shadow: bool = False
+
+
 class Thread(Record):
+    """One conversation inside a session."""
+
     kind: ClassVar[str] = "thread"
 
     number: int
@@ -189,10 +294,28 @@ class Thread(Record):
     past_changed: bool = False
     kept: tuple[str, int, str] | None = None
     """With `journal.content`: its latest call, that call's number of items, and their digest."""
+    files: int = 0
+    """How many images and other files its latest answered request had."""
+    tools: int = 0
+    """A checksum of the tools of that request."""
+    upstream: str = ""
+    """The one that answered it, and so has its cache."""
+    is_substitute: bool = False
+    """Whether that was a model or an upstream of the proxy's choosing."""
+    foreign_items: int = 0
+    """How many of its items are from before the proxy last changed its model, with another model's reasoning."""
+    adjustments: list[Adjustment] = []
+    stops_unanswered: int = 0
+    """The stop messages since its last reply. Unlike with `stops_in_a_row`, a person's word doesn't reset it."""
+
+
+PinAction = Literal["note", "replace", "remove", "message"]
 
 
 class Pin(Struct, omit_defaults=True):
-    action: Literal["note", "replace", "remove", "message"]
+    """An edit of one message, which is made again on every turn."""
+
+    action: PinAction
     policy: str
     digest: str
     occurrence: int

@@ -10,7 +10,7 @@ from checkrein.tokens.count import load_vocabulary
 T = TypeVar("T")
 
 # Few, since each thread that counts tokens keeps megabytes of its own, and they share one interpreter anyway.
-_workers = ThreadPoolExecutor(3, "heavy")
+_workers = ThreadPoolExecutor(3, "worker")
 
 
 async def off_loop(work: Callable[[], T]) -> T:
@@ -18,5 +18,5 @@ async def off_loop(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_workers, work)
 
 
-async def off_loop_if(heavy: bool, work: Callable[[], T]) -> T:
-    return await off_loop(work) if heavy else work()
+async def off_loop_if(is_large: bool, work: Callable[[], T]) -> T:
+    return await off_loop(work) if is_large else work()

@@ -5,11 +5,13 @@ import json
 import re
 import secrets
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from checkrein.api.history import Reply, Tool
 from checkrein.conversation.clients.columns import Ends
-from checkrein.pipeline.passage import Passage
+from checkrein.pipeline.parse import ParsedRequest
+from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.wire.views import RawToolCall
 
 _PLACEHOLDER = re.compile(r"\{(text|python|shell)\}")
@@ -27,6 +29,8 @@ def _quoted(kind: str, text: str) -> str:
 
 @dataclass(frozen=True)
 class StopFormat:
+    """How a final message is written: as text, as a call to a finishing tool, as code, or as JSON."""
+
     ends: Ends
     argument: str = ""
 
@@ -41,7 +45,7 @@ class StopFormat:
         if self.ends.json_ is not None:
             return json.dumps({key: fill(template) for key, template in self.ends.json_.items()}), None
         if self.ends.tool:
-            arguments = json.dumps({self.argument: fill(self.ends.text)})
+            arguments = json.dumps({**self.ends.arguments, self.argument: fill(self.ends.text)})
             return "", RawToolCall(secrets.token_hex(12), self.ends.tool, arguments)
         return fill(self.ends.text), None
 
@@ -70,17 +74,21 @@ def _literal_answer(code: str) -> object:
     return None
 
 
-def _carrying_argument(tool: Tool, usual: str) -> str | None:
+def _carrying_argument(tool: Tool, usual: str, fixed: Collection[str]) -> str | None:
     """The argument that can take the text, if the tool needs no other: the proxy invents no fields."""
     schema = tool.schema or {}
     properties, required = schema.get("properties") or {}, schema.get("required") or []
     if not isinstance(properties, dict) or not isinstance(required, list):
         return None
-    name = usual if usual in properties or not properties else str(next(iter(required or properties)))
+    name = (
+        usual
+        if usual in properties or not properties
+        else str(next((name for name in (*required, *properties) if name not in fixed), ""))
+    )
     wanted = properties.get(name, {})
     if (
         not isinstance(wanted, dict)
-        or any(other != name for other in required)
+        or any(other != name and other not in fixed for other in required)
         or {"enum", "const", "$ref"} & set(wanted)
     ):
         return None
@@ -97,14 +105,14 @@ def _carrying_argument(tool: Tool, usual: str) -> str | None:
     )
 
 
-def _is_compaction(passage: Passage) -> bool:
-    table, messages = passage.runtime.table, passage.conversation.messages
+def _is_compaction(request: ParsedRequest) -> bool:
+    table, messages = request.conversation.table, request.conversation.messages
     prompts = [message.original for message in messages[:4] if message.kind == "system"]
     prompts += [
-        m.original for m in messages[passage.fingerprint.reply.stop :][-4:] if m.kind in ("task", "user", "machine")
+        m.original for m in messages[request.fingerprint.reply.stop :][-4:] if m.kind in ("task", "user", "machine")
     ]
-    fields = passage.request.fields
-    marks = [f"{name}: {value}" for name, value in passage.client_request.headers.items()]
+    fields = request.wire.fields
+    marks = [f"{name}: {value}" for name, value in request.client.headers.items()]
     marks += [fields[name].decode() for name in ("metadata", "client_metadata") if name in fields]
     marks += [f"request_kind: {fields['request_kind'].decode()}"] if "request_kind" in fields else []
     return any(phrase in prompt for phrase in table.compaction for prompt in prompts) or any(
@@ -112,15 +120,18 @@ def _is_compaction(passage: Passage) -> bool:
     )
 
 
-def form_for(passage: Passage) -> StopFormat | None:
+def stop_format_for(prepared: PreparedRequest) -> StopFormat | None:
     """None where no text can be a valid reply."""
-    options, tools = passage.request.options, passage.conversation.toolset.tools
-    if _is_compaction(passage):
+    request = prepared.request
+    options, tools = request.wire.options, request.conversation.toolset.tools
+    if _is_compaction(request):
         return None
     # An agent that was stopped by a call to its finishing tool, and came back with the result, doesn't end on it.
-    steps = passage.history.steps
-    came_back = passage.visit.thread.stops_in_a_row and steps and steps[-1].call.finishes and not options.forced_tool
-    for ends in (client.ends for client in passage.clients if client.ends):
+    steps = prepared.history.steps
+    came_back = (
+        prepared.resolved.thread.stops_in_a_row and steps and steps[-1].call.finishes and not options.forced_tool
+    )
+    for ends in (client.ends for client in request.clients if client.ends):
         if (ends.json_ is None) != (options.format is None):
             continue
         if not ends.tool:
@@ -128,6 +139,6 @@ def form_for(passage: Passage) -> StopFormat | None:
                 return StopFormat(ends)
         elif options.forced_tool in (None, "*", ends.tool) and not options.tools_off and not came_back:
             tool = next((tool for tool in tools if tool.name == ends.tool), None)
-            if tool and (argument := _carrying_argument(tool, ends.argument)):
+            if tool and (argument := _carrying_argument(tool, ends.argument, ends.arguments)):
                 return StopFormat(ends, argument)
     return StopFormat(_PLAIN) if options.format is None and not (options.forced_tool and tools) else None

@@ -1,0 +1,72 @@
+"""The executor. Every call to a provider goes through `run`: the agent's, a retry, a wrap-up, `ask` and other routes.
+
+    route → price → reserve → send → settle
+      ↑               ↑                 ├─ a share of the budget cut the reply: again, at full size
+      └───────────────┴─────────────────┴─ the upstream is down, and the client has nothing yet: the next fallback
+
+A call is settled however it ends, and before `run` returns. So nothing is reserved while a policy judges a reply.
+"""
+
+from msgspec.structs import replace
+
+from checkrein.budget.estimates import CallSize
+from checkrein.errors import ClientGone
+from checkrein.pipeline.call_spec import CallResult, CallSpec, Reservation, Target
+from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.exchange import Exchange
+from checkrein.pipeline.reserve import reserve
+from checkrein.pipeline.routing import choose_targets, note_health
+from checkrein.pipeline.settle import settle
+from checkrein.store.records import Stopped
+
+
+async def run(context: RequestContext, spec: CallSpec) -> CallResult | Stopped:
+    """Returns the stop if a budget has no room. A provider's failure is a result; the proxy's own refusal is raised."""
+    targets = await choose_targets(context, spec)  # The model's upstream and its fallbacks, the best one first.
+    outages: list[CallResult] = []
+    for place, target in enumerate(targets):
+        fallback = targets[place + 1] if place + 1 < len(targets) else None
+        result = await _call_target(context, spec, target, has_fallback=fallback is not None)
+        if isinstance(result, Stopped):
+            return result
+        note_health(context, result, fallback)
+        if not result.received.is_outage:
+            return result
+        outages.append(result)
+    return min(outages, key=lambda outage: outage.target.preference)  # All failed: the first provider's error.
+
+
+async def _call_target(
+    context: RequestContext, spec: CallSpec, target: Target, *, has_fallback: bool
+) -> CallResult | Stopped:
+    size = spec.payload.size(target)
+    while True:
+        if context.outcome.client_left:
+            raise ClientGone
+        reservation = None if size is None else await reserve(context, spec, target, size)
+        if isinstance(reservation, Stopped):
+            return reservation
+        result = await _send_and_settle(context, spec, target, size, reservation, has_fallback=has_fallback)
+        if not (size and reservation and reservation.is_share and result.was_cut):
+            return result
+        # Its output limit was lowered only to leave room for other calls. The client has seen none of the reply.
+        size = replace(size, can_repeat=False)
+
+
+async def _send_and_settle(
+    context: RequestContext,
+    spec: CallSpec,
+    target: Target,
+    size: CallSize | None,
+    reservation: Reservation | None,
+    *,
+    has_fallback: bool,
+) -> CallResult:
+    exchange = Exchange(context, spec, target, size, reservation, has_fallback=has_fallback)
+    try:
+        await exchange.send()
+    finally:
+        # Also when the client has left, or the proxy has a fault: the provider bills what it has done.
+        result = exchange.result()
+        await settle(context, spec, result, exchange.span)
+    return result

@@ -1,0 +1,114 @@
+"""The first step: from a request's bytes to its conversation."""
+
+import functools
+from dataclasses import dataclass
+
+from checkrein.conversation.builder import Conversation, RemoteHistory
+from checkrein.conversation.clients.columns import Client
+from checkrein.conversation.clients.table import Traits
+from checkrein.errors import bad_request
+from checkrein.pipeline.context import ClientRequest, RequestContext
+from checkrein.pipeline.workers import off_loop_if
+from checkrein.sessions.continuations import continued_key, from_stored
+from checkrein.sessions.fingerprint import Fingerprint
+from checkrein.sessions.ids import StatedId, stated_id
+from checkrein.store.records import Continuation
+from checkrein.wire.request import Request
+
+_LARGE_BODY = 1 << 20
+_MANY_NEW_BYTES = 48 << 10
+_MANY_ITEMS = 2_000
+# A PDF takes long to size however small it is. This is how one begins in base64.
+_PDF = b"JVBER"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedRequest:
+    """A model call, read but not yet judged."""
+
+    client: ClientRequest
+    wire: Request
+    model: str
+    """The client's model, after `aliases`. `wire.model` is the name that it sent."""
+    stated: StatedId | None
+    conversation: Conversation
+    fingerprint: Fingerprint
+    continuation: Continuation | None
+    """What the store knows of the history at the provider, if the request continues one."""
+    as_sent: tuple[bytes, bytes, list[bytes]] | None
+    """With `journal.content`: its fields, tools and items."""
+    is_large: bool
+    """Whether its parsing and counting would delay other requests, and so belong in a thread."""
+
+    @functools.cached_property
+    def clients(self) -> list[Client]:
+        """The rows of the table of clients that match it."""
+        conversation = self.conversation
+        system = "\n".join(message.original for message in conversation.messages[:4] if message.kind == "system")
+        task, tools = conversation.first_text("task"), conversation.toolset.names
+        return conversation.table.matching(Traits(system, task, tools, self.wire.options.format, self.client.headers))
+
+    @property
+    def acts_in_text(self) -> bool:
+        return any(client.acts_in_text for client in self.clients)
+
+
+def read_session_id(context: RequestContext) -> StatedId | None:
+    client, runtime = context.client, context.runtime
+    stated = stated_id(client.caller, runtime.settings.sessions.fixed, client.prefix, client.headers, runtime.table)
+    if stated:
+        context.name_session(stated.session)
+    return stated
+
+
+def require_session_id(context: RequestContext) -> None:
+    """For a request that has none."""
+    if context.runtime.settings.sessions.require_id:
+        raise bad_request(
+            "This proxy needs a session id. Put /s/<id>/ in the base URL, or send the header x-checkrein-session.",
+            "session_id_required",
+        )
+
+
+async def parse(context: RequestContext) -> ParsedRequest:
+    runtime, client = context.runtime, context.client
+    reader, body = runtime.conversation_reader, client.body
+    stated = read_session_id(context)
+    wire = await off_loop_if(len(body) > _LARGE_BODY, lambda: reader.request(client.api, body, client.endpoint))
+    model = runtime.settings.aliases.get(wire.model, wire.model)
+    context.outcome.model = model
+    context.outcome.listeners = runtime.policy_chain(client.caller, (wire.model, model)).finish
+    as_sent = (*wire.for_the_journal(), wire.items) if runtime.settings.journal.content else None
+    is_large = _is_large(context, wire)
+
+    continued, continuation, remote = continued_key(client.caller, wire.options), None, None
+    if continued:
+        continuation = await runtime.reservations.transact(lambda store: store.get(Continuation, continued))
+        if continuation is None:
+            remote = RemoteHistory()
+        else:
+            remote = from_stored(continuation.history) if continuation.history else None
+            previous = continuation.previous if wire.options.previous else ""
+            wire.continue_from(previous, [item.encode() for item in continuation.unsent])
+    if not (stated or continuation):
+        require_session_id(context)
+
+    conversation = await off_loop_if(is_large, lambda: reader.conversation(wire, remote, continued or ""))
+    return ParsedRequest(
+        client=client,
+        wire=wire,
+        model=model,
+        stated=stated,
+        conversation=conversation,
+        fingerprint=Fingerprint(conversation),
+        continuation=continuation,
+        as_sent=as_sent,
+        is_large=is_large,
+    )
+
+
+def _is_large(context: RequestContext, wire: Request) -> bool:
+    size = len(wire.body)
+    if size > _LARGE_BODY or len(wire.items) > _MANY_ITEMS or any(_PDF in item for item in wire.items[-2:]):
+        return True
+    return size > _MANY_NEW_BYTES and context.runtime.conversation_reader.unseen_bytes(wire) > _MANY_NEW_BYTES

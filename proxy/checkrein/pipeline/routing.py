@@ -1,0 +1,106 @@
+"""Chooses where a call goes, and in which order its fallbacks are tried."""
+
+import logging
+
+from checkrein.api.verdicts import Refuse
+from checkrein.errors import ProxyError, bad_request
+from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, Target
+from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.verdicts import refusal_of
+from checkrein.plugins.hooks import as_verdicts
+from checkrein.telemetry.logs import log
+from checkrein.upstream.routing import Route, choose
+
+
+async def choose_targets(context: RequestContext, spec: CallSpec) -> list[Target]:
+    """Raises if the model itself may not be called. A fallback that may not is passed over."""
+    runtime, api = context.runtime, context.client.api.name
+    route = choose(runtime.routes, api, spec.model)
+    own_route = route if spec.model == spec.clients_model else _clients_route(context, spec, route)
+    targets = [await _target(context, spec, route, spec.model or "", 0, own_route)]
+    if not route.settings.fallbacks:
+        return targets
+    for preference, fallback in enumerate(route.settings.fallbacks, 1):
+        other = next(each for each in runtime.routes if each.name == fallback.upstream)
+        model = fallback.model or spec.model or ""
+        if api in other.settings.apis and (fallback.model or other.serves(model)):
+            try:
+                targets.append(await _target(context, spec, other, model, preference, own_route))
+            except ProxyError as error:
+                if error.status >= 500:
+                    raise
+                log(logging.DEBUG, "fallback_passed_over", upstream=other.name, cause=error.message)
+    is_resting = runtime.experience.is_resting
+    if not spec.can_fail_over:
+        return [next((each for each in targets if each.route.name == spec.last_upstream), targets[0])]
+    return sorted(targets, key=lambda each: (is_resting(each.route.name), each.route.name != spec.last_upstream))
+
+
+def _clients_route(context: RequestContext, spec: CallSpec, route: Route) -> Route | None:
+    """Where no upstream serves the client's model, its request is routed by the model that a policy gave it."""
+    api, model = context.client.api.name, spec.clients_model or ""
+    serving = (each for each in context.runtime.routes if api in each.settings.apis and each.serves(model))
+    return next(serving, None if spec.purpose is Purpose.ASK else route)
+
+
+async def _target(
+    context: RequestContext, spec: CallSpec, route: Route, model: str, preference: int, own_route: Route | None
+) -> Target:
+    runtime, resolved = context.runtime, context.pending.resolved
+    policies = runtime.policy_chain(
+        context.client.caller, (*spec.asked_for, model), resolved.holdouts if resolved else {}
+    )
+    for policy in policies.check_model if model else ():
+        refusals = await context.run_hook(policy, "check_model", lambda found: as_verdicts(found, Refuse), model)
+        if refusals and (refusal := refusal_of(context, policy, refusals[0])):
+            raise refusal
+    await runtime.model_registry.prepare(model, route.provider, spec.payload.billing)
+    limits = policies.limits
+    if spec.purpose is Purpose.WRAP_UP:
+        # Time can't be held back, so the last call may begin after it has run out.
+        limits = [scoped for scoped in limits if scoped.limit.unit != "duration"]
+    target = Target(
+        route=route,
+        model=model,
+        info=runtime.model_registry.info(model, route.provider),
+        quirks=runtime.experience.quirks(route.name, model),
+        limits=limits,
+        rates=policies.rates,
+        preference=preference,
+        is_clients_own=route is own_route and not preference,
+    )
+    _require_price(context, spec, target)
+    return target
+
+
+def _require_price(context: RequestContext, spec: CallSpec, target: Target) -> None:
+    in_dollars = [scoped.policy for scoped in target.limits if scoped.limit.unit == "usd" and not scoped.shadow]
+    in_dollars += [scoped.policy for scoped in target.rates if scoped.rate.unit == "usd" and not scoped.shadow]
+    if not (in_dollars and spec.payload.lacks_price(target, context.runtime.model_registry)):
+        return
+    if not target.model:
+        message = f"The policy {in_dollars[0]} limits cost, so a request must name its `model`."
+    else:
+        message = (
+            f'The policy {in_dollars[0]} limits cost, but the model "{target.model}" has no price.'
+            " Give it one under `prices` in the configuration; 0 is a price."
+        )
+    raise bad_request(message, "model_has_no_price")
+
+
+def note_health(context: RequestContext, result: CallResult, fallback: Target | None) -> None:
+    """Remembers whether the upstream answered, and reports a failover."""
+    runtime, name, received = context.runtime, result.target.route.name, result.received
+    if not received.is_outage:
+        if runtime.experience.note_success(name):
+            runtime.metrics.upstream_failing.labels(name).set(0)
+        return
+    runtime.experience.note_failure(name)
+    runtime.metrics.upstream_failing.labels(name).set(1)
+    if fallback:
+        cause = (
+            received.broken.code if received.broken else "stream_error" if received.streamed else str(received.status)
+        )
+        runtime.metrics.failover(name, fallback.route.name, cause)
+        session = context.outcome.session_id
+        log(logging.WARNING, "failover", session=session, upstream=name, fallback=fallback.route.name, cause=cause)
