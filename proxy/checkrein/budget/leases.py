@@ -39,8 +39,7 @@ def open_lease(snapshot: BudgetSnapshot, thread: int, model: str, estimate: Cost
     held, session = estimate.amount(output, cautious=True), snapshot.session
     snapshot.hold(held, estimate.margin)
     written = output * estimate.choices + estimate.input.output
-    if_lost = replace(estimate.input, output=written, picos=held.picos)
-    if_lost.input += held.tokens - if_lost.tokens
+    if_lost = replace(estimate.input, input=held.tokens - written, cache_read=0, output=written, picos=held.picos)
     return Lease(
         session=session.id,
         thread=thread,
