@@ -9,11 +9,10 @@ import click
 from checkrein.api.globs import glob_matcher
 from checkrein.budget.prices.model_info import ModelInfo
 from checkrein.budget.prices.providers import Provider, provider_of
-from checkrein.budget.prices.registry import ModelRegistry
 from checkrein.cli.options import SERVE_FLAGS, with_flags
 from checkrein.config.load import Configuration, Flags, load
 from checkrein.config.settings import UpstreamSettings
-from checkrein.config.state import state_folder
+from checkrein.runtime import model_registry_for
 from checkrein.store.money import to_usd
 from checkrein.upstream.routing import connect, upstream_name
 from checkrein.wire import APIS
@@ -60,7 +59,7 @@ def _show_model(configuration: Configuration, asked_for: str) -> None:
                 break
         else:
             click.echo(f"  {api:<10} no upstream; add one to `upstreams`")
-    registry = ModelRegistry(settings.prices, state_folder())
+    registry = model_registry_for(settings)
     for name, provider in (routed or {"an unknown provider": Provider()}).items():
         billed_by = f", billed by {provider.name}" if provider.name else ""
         click.echo(f"\nAt {name}{billed_by}{f', as {provider.model}' if provider.model else ''}:")

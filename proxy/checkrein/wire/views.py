@@ -85,7 +85,6 @@ class ParsedResponse(Struct):
     cut: bool = False
     bill: tuple[Usage, ...] = ()
     """Empty if the provider reported no usage."""
-    tier: str = ""
     running: bool = False
     """Whether it is a background response that has not finished."""
 

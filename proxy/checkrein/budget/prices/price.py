@@ -63,7 +63,6 @@ class Price:
         """Whether it is from the user's `prices`, which hold whatever the tier, speed, region or medium."""
         self.band_starts = sorted({0, *(start for entry in entries for start in band_starts(entry))})
         """The sizes of input past which the rates change."""
-        self.tier = ""
         self._entries = entries
         self._sized = sized or {}
         self._varies = any(map(varies_with_time, entries))
@@ -82,7 +81,7 @@ class Price:
 
     def rates(self, input_tokens: int) -> Rates:
         """The standard rates for text. They are zero for a model that is billed by another unit."""
-        table = self.table(input_tokens, Terms(self.tier))
+        table = self.table(input_tokens)
         return Rates(*(table.picos[kind] if table else 0 for kind in Rates.__dataclass_fields__))
 
     def table(self, input_tokens: int, terms: Terms = STANDARD_TERMS, at: float | None = None) -> RateTable | None:
@@ -97,7 +96,7 @@ class Price:
             self._tables[key] = self._flat_table() if self.is_own else _dearest(entries, band + 1, terms)
         return self._tables[key]
 
-    def cost_of(
+    def cost(
         self, usage: Usage, terms: Terms = STANDARD_TERMS, at: float | None = None, search_size: str = ""
     ) -> Cost | None:
         """None if all that was used is tokens, and they have no price."""
@@ -114,9 +113,6 @@ class Price:
         tokens = _token_cost(table, usage) if table else Cost(0, False)
         is_guess = self.is_provisional or fee.is_guess or (tokens.is_guess and not self.is_own)
         return Cost(tokens.picos + to_picos(fee.usd), is_guess)
-
-    def cost(self, usage: Usage) -> int:
-        return (self.cost_of(usage, Terms(self.tier)) or Cost(0, False)).picos
 
     def tool_fees(self, uses: Mapping[str, int], search_size: str = "") -> fees.Fee:
         if self.is_zero or not (uses or self._has_request_fee):

@@ -1,7 +1,6 @@
 """Prices calls: before they are made, for a reservation, and after, from what the reply reports."""
 
 import asyncio
-import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -14,14 +13,11 @@ from msgspec.structs import replace
 
 from checkrein.budget.prices import lookup, second_list
 from checkrein.budget.prices.fees import FEE_FIELDS, UNIT_FIELDS
-from checkrein.budget.prices.model_info import ModelInfo as ModelInfo
-from checkrein.budget.prices.model_info import describe_model
+from checkrein.budget.prices.model_info import ModelInfo, describe_model
 from checkrein.budget.prices.price import Cost, Price
-from checkrein.budget.prices.price_map import PriceMap, canonical_provider
-from checkrein.budget.prices.price_map import load_price_map as load_price_map
+from checkrein.budget.prices.price_map import PriceMap, canonical_provider, load_price_map
 from checkrein.budget.prices.providers import SELF_HOSTED, Provider
-from checkrein.budget.prices.rates import Rates as Rates
-from checkrein.budget.prices.rates import RateTable, Terms
+from checkrein.budget.prices.rates import Rates, RateTable, Terms
 from checkrein.budget.prices.settings import PriceSettings
 from checkrein.store.money import to_picos
 from checkrein.store.records import Charge
@@ -81,20 +77,8 @@ class ModelRegistry:
         served = self._last_replies.get((model, provider), _NOTHING_REVEALED).model
         return self._other(served, provider) if served and _defers_to_reply(named, provider) else named
 
-    def model_info(self, model: str, tier: str = "") -> ModelInfo:
-        info = self.info(model, Provider())
-        if not (tier and info.price):
-            return info
-        price = copy.copy(info.price)
-        price.tier = tier
-        return dataclasses.replace(info, price=price)
-
-    def can_price_by_reply(self, provider: Provider) -> bool:
-        """Whether every model has a price there, since replies name the model. `quote` is then never None for text."""
-        return provider.has_deployments
-
     def quote(self, model: str, provider: Provider, options: BillingOptions, input_tokens: int) -> Quote | None:
-        """None if the model's tokens have no price."""
+        """None if the model's tokens have no price. A deployment has a cautious one until a reply names its model."""
         info = self.info(model, provider)
         if info.price is None:
             return None
@@ -168,7 +152,7 @@ class ModelRegistry:
             # A gateway may serve a dearer model under a cheap one's name.
             served = self._other(usage.served_model, provider).price
             prices += [served] if served and not served.is_provisional and not info.is_free else []
-        costs = [cost for price in prices if price and (cost := price.cost_of(usage, terms, at, options.search_size))]
+        costs = [cost for price in prices if price and (cost := price.cost(usage, terms, at, options.search_size))]
         return Cost(max(costs).picos, max(costs).is_guess or is_borrowed) if costs else None
 
     def _most_fees(self, info: ModelInfo, provider: Provider, options: BillingOptions, input_tokens: int) -> int:
@@ -185,7 +169,7 @@ class ModelRegistry:
             (options.image_model or DEFAULT_IMAGE_MODEL, options.images, Usage(images=1)),
             (options.advisor_model, options.advisor_calls, Usage(input=input_tokens, output=_ADVICE_TOKENS)),
         ):
-            if count and (cost := (self._other(model, provider).price or info.price).cost_of(usage)):
+            if count and (cost := (self._other(model, provider).price or info.price).cost(usage)):
                 picos += count * cost.picos
         return picos
 

@@ -48,7 +48,6 @@ def read(body: Json) -> ParsedResponse:
         other_output=reasoning_of(message) + rest,
         cut=any(choice.get("finish_reason") == "length" for choice in (first, *others)),
         bill=openai_bill(as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage")), body),
-        tier=as_name(body.get("service_tier")),
     )
 
 

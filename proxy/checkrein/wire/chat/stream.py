@@ -198,5 +198,4 @@ class Reader(StreamReader):
             other_output="".join(self._other),
             cut=self._cut,
             bill=openai_bill(self._usage, self._served),
-            tier=as_name(self._served.get("service_tier")),
         )

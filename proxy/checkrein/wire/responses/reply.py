@@ -48,7 +48,6 @@ def read(body: Json) -> ParsedResponse:
         other_output="".join(as_text(part.get("text")) for part in thoughts),
         cut=as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens",
         bill=bill_of(body, output),
-        tier=as_name(body.get("service_tier")),
         running=body.get("status") in ("queued", "in_progress"),
     )
 
