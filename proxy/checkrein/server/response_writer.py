@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from checkrein.errors import ClientGone
-from checkrein.upstream.interface import Headers, ShortCut
+from checkrein.upstream.interface import Headers
 
 # A transport makes no writer wait while it holds less than its low-water mark, which is this by default.
 _NEVER_BLOCKS = 1 << 14
@@ -30,9 +30,6 @@ class HttpResponseWriter:
             await self.response.prepare(self._request)
         except ConnectionError:
             raise ClientGone from None
-
-    def write_at_once(self, chunk: bytes, is_wanted: ShortCut) -> bool:
-        return False
 
     async def write(self, chunk: bytes, *, last: bool = False) -> None:
         transport, response = self._transport, self.response

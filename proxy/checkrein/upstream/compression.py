@@ -6,7 +6,7 @@ aiohttp's own decompression would pass a gzip body that is cut off for a whole o
 import zlib
 
 from checkrein.errors import ProxyError
-from checkrein.upstream.interface import ShortCut, UpstreamResponse
+from checkrein.upstream.interface import UpstreamResponse
 
 ACCEPTED = "gzip, deflate"
 
@@ -33,7 +33,7 @@ class _DecompressedResponse:
         self._decompressor: zlib._Decompress | None = None
         self._compressed = b""
 
-    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+    async def read(self) -> bytes:
         while not (part := self._decompress()):
             if not self._compressed:
                 self._compressed = await self._response.read()

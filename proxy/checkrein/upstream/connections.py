@@ -13,7 +13,7 @@ from yarl import URL
 from checkrein.config.settings import is_loopback
 from checkrein.errors import ProxyError, SetupError
 from checkrein.upstream.compression import ACCEPTED, decompressed
-from checkrein.upstream.interface import HOP_HEADERS, Headers, ShortCut, UpstreamResponse
+from checkrein.upstream.interface import HOP_HEADERS, Headers, UpstreamResponse
 from checkrein.upstream.pool import Checkout, Pool
 
 CERTIFICATE_ADVICE = "If a private authority signed it, give that authority's certificate as the upstream's `ca_file`."
@@ -186,7 +186,7 @@ class _HttpResponse:
         else:
             self._content.set_exception(TimeoutError())
 
-    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+    async def read(self) -> bytes:
         self._waiting_since = time.monotonic()
         try:
             return await self._content.readany()

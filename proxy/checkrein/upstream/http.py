@@ -12,7 +12,7 @@ from checkrein.errors import bad_request
 from checkrein.upstream.connections import HostClient
 from checkrein.upstream.forwarding import CREDENTIAL_HEADERS as CREDENTIAL_HEADERS
 from checkrein.upstream.forwarding import ForwardingRules
-from checkrein.upstream.interface import Headers, ShortCut, UpstreamRequest, UpstreamResponse
+from checkrein.upstream.interface import Headers, UpstreamRequest, UpstreamResponse
 from checkrein.wire import APIS
 
 _REDACTED = b"[redacted]"
@@ -89,7 +89,7 @@ class _RedactedResponse:
         self._secret = secret.encode()
         self._carried = b""
 
-    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+    async def read(self) -> bytes:
         while chunk := await self._response.read():
             if shown := self._redact(self._carried + chunk) if self._secret else chunk:
                 return shown

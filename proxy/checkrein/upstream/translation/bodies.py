@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from checkrein.errors import ProxyError
-from checkrein.upstream.interface import Headers, ShortCut
+from checkrein.upstream.interface import Headers
 from checkrein.upstream.translation.allowed import Json
 from checkrein.upstream.translation.replies import encode
 
@@ -18,7 +18,7 @@ class WholeResponse:
         self.headers: Headers = (("Content-Type", "application/json"), *headers)
         self._unread = encode(body)
 
-    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+    async def read(self) -> bytes:
         body, self._unread = self._unread, b""
         return body
 
@@ -46,7 +46,7 @@ class StreamedResponse:
             self.close()
             raise
 
-    async def read(self, short_cut: ShortCut | None = None) -> bytes:
+    async def read(self) -> bytes:
         item = await self._queue.get() if self._next is None else self._next
         # The end, clean or not, stays.
         self._next = None if isinstance(item, bytes) and item else item
