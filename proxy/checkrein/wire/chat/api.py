@@ -13,7 +13,6 @@ from checkrein.wire.opaque import measure
 from checkrein.wire.openai_usage import openai_bill
 from checkrein.wire.rawjson import (
     Json,
-    as_name,
     as_object,
     as_objects,
     as_text,
@@ -102,7 +101,6 @@ class Chat(Api):
             forced_tool=forced,
             tools_off=choice == "none",
             format=as_text(as_object(wanted.get("json_schema")).get("name")) if structured else None,
-            tier=as_name(fields.value("service_tier")),
         )
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:

@@ -168,7 +168,6 @@ class Gemini(Api):
             forced_tool=forced if mode in _MUST_CALL else None,
             tools_off=mode in _NO_CALLS,
             format=None if is_plain_text else "",
-            tier=_tier(fields),
         )
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:

@@ -107,7 +107,6 @@ class Responses(Api):
             previous=as_name(fields.value("previous_response_id")),
             conversation=as_name(conversation) or as_name(as_object(conversation).get("id")),
             stored=fields.value("store") is not False,
-            tier=as_name(fields.value("service_tier")),
         )
 
     def limit_output(self, fields: Fields, limit: int, *, modern: bool) -> None:
