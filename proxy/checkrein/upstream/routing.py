@@ -12,7 +12,7 @@ from checkrein.upstream.interface import Upstream
 
 
 class Route:
-    """A configured upstream, ready to call, with what the proxy has learned about it while running."""
+    """A configured upstream, ready to call."""
 
     def __init__(self, name: str, settings: UpstreamSettings, upstream: Upstream) -> None:
         self.name = name
@@ -20,9 +20,6 @@ class Route:
         self.upstream = upstream
         self.provider = provider_of(settings.provider, settings.url, settings.litellm)
         self.serves = glob_matcher(settings.models)
-        self.refuses_usage_option = False
-        self.other_limit_name: set[str] = set()
-        """Models that refused the name that the proxy first gave the output limit."""
 
 
 def upstream_name(settings: UpstreamSettings, place: int) -> str:
