@@ -5,9 +5,14 @@ import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec import to_builtins
 
+from checkrein.admin import keys
+from checkrein.admin.breakdown import session_breakdown
+from checkrein.admin.holdouts import holdout_report
+from checkrein.admin.pauses import answer_pause
 from checkrein.admin.reports import Report, budget_identity, budget_report, by_unit, event_report, session_report
 from checkrein.admin.search import Filters, find_sessions
 from checkrein.admin.spend import SpendQuery, spend_report
@@ -47,9 +52,8 @@ class Grant:
         return Amount(self.tokens, to_picos(self.usd), self.calls, round(self.duration))
 
 
-def shared_limits(configuration: Configuration) -> list[ScopedLimit]:
-    """Every shared limit that the configuration sets, for every subject that it applies to."""
-    callers = [Caller(key.name, key.team) for key in configuration.settings.keys] or [Caller()]
+def shared_limits(configuration: Configuration, callers: Sequence[Caller]) -> list[ScopedLimit]:
+    """Every shared limit that the configuration sets, for every one of these callers that it applies to."""
     return list(
         dict.fromkeys(
             policy.scoped_limit(limit, caller)
@@ -64,11 +68,12 @@ def shared_limits(configuration: Configuration) -> list[ScopedLimit]:
 class Operations:
     """Each method answers one route of the admin API, from a store."""
 
-    def __init__(self, store: Store, claims: Sequence[ScopedLimit] | None = None) -> None:
-        """Without `claims`, shared limits are taken from what the store last saw."""
+    def __init__(self, store: Store, configuration: Configuration | None = None) -> None:
+        """Without a `configuration`, shared limits are taken from what the store last saw."""
         self._store = store
-        self._claims = claims
-        self.has_shared = claims is None or bool(claims)
+        self._configuration = configuration
+        self._configured_keys = [key.name for key in configuration.settings.keys] if configuration else []
+        self.has_shared = configuration is None or configuration.has_shared_limits
 
     async def sessions(self, filters: Filters, cursor: str | None = None, limit: int = 100) -> Report:
         sessions, following = await find_sessions(self._store, filters, cursor, limit)
@@ -145,6 +150,39 @@ class Operations:
         log(logging.INFO, "operator_resume", session=name)
         return session_report(session)
 
+    async def answer(self, name: str, answer: Literal["approved", "denied"], pause: str | None = None) -> Report:
+        """Answers a paused call. To approve a stop that waits is to resume the session."""
+
+        def work(transaction: Transaction) -> Session:
+            session, events = self._find(transaction, name), []
+            if answer_pause(session, answer, pause, transaction.now).is_stop and answer == "approved":
+                session.resumes += 1
+                events.append(ResumeEvent())
+            save_session(transaction, session, events)
+            return session
+
+        session = await self._store.transact(work, durable=True)
+        log(logging.INFO, "operator_answer", session=name, answer=answer)
+        return session_report(session)
+
+    async def breakdown(self, name: str) -> Report:
+        return await session_breakdown(self._store, await self._store.transact(lambda store: self._find(store, name)))
+
+    async def holdout(self, policy: str, parameters: Sequence[tuple[str, str]] = ()) -> Report:
+        return await holdout_report(self._store, policy, parameters)
+
+    async def keys(self) -> Report:
+        in_force = self._configuration and self._configuration.settings.admin.issue_keys
+        return {"keys": await keys.list_keys(self._store), "in_force": in_force}
+
+    async def add_key(self, name: str, team: str | None = None, expires: str | None = None) -> Report:
+        if self._configuration and not self._configuration.settings.admin.issue_keys:
+            raise bad_request("This proxy would not accept an issued key. Set `admin: {issue_keys: true}` first.")
+        return await keys.add_key(self._store, name, team, expires, self._configured_keys)
+
+    async def revoke_key(self, name: str) -> Report:
+        return await keys.revoke_key(self._store, name, self._configured_keys)
+
     async def charge_lost_calls(self) -> None:
         """What a running proxy does by itself, for a store whose proxies are all gone."""
         for wait in (_RENEWAL_SECONDS, 0):
@@ -156,8 +194,13 @@ class Operations:
             await asyncio.sleep(wait and wait + 0.1)
 
     async def _shared(self) -> Sequence[ScopedLimit]:
-        if self._claims is not None:
-            return self._claims
+        if configuration := self._configuration:
+            settings, now = configuration.settings, self._store.clock()
+            callers = [Caller(key.name, key.team) for key in settings.keys]
+            if settings.admin.issue_keys:
+                issued = await keys.issued_keys(self._store)
+                callers += [Caller(key.name, key.team) for key in issued if key.state(now) == "active"]
+            return shared_limits(configuration, callers or [Caller()])
         claims, below = [], None
         while page := await self._store.ranked(Account, below, MOST_PER_PAGE):
             below = page[-1][:2]

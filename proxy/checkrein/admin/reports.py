@@ -1,9 +1,11 @@
 """Sessions, events and shared budgets as the admin API and the commands give them: in JSON's values."""
 
+import time
 from typing import Any
 
 from msgspec import to_builtins
 
+from checkrein.admin.pauses import is_paused, pause_reports
 from checkrein.api.windows import format_time
 from checkrein.budget.ledger import BudgetSnapshot
 from checkrein.budget.limits import ScopedLimit
@@ -36,10 +38,11 @@ def charge_report(charge: Charge) -> Report:
 
 
 def session_report(session: Session) -> Report:
-    stop, granted = session.stop, by_unit(session.granted)
+    stop, granted, now = session.stop, by_unit(session.granted), time.time()
     return {
         "id": session.id,
-        "state": "stopped" if stop else "active",
+        "state": "paused" if is_paused(session.pauses, now) else "stopped" if stop else "active",
+        "pauses": pause_reports(session, now),
         "stop_reason": stop and stop.reason,
         **charge_report(session.spent),
         "estimated_calls": session.spent.estimated,

@@ -6,15 +6,17 @@ session it decodes only a few fields, so that 100,000 take about a second, and n
 
 import asyncio
 import heapq
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
 from msgspec import Struct
 
+from checkrein.admin.pauses import is_paused
 from checkrein.errors import bad_request
 from checkrein.store.base import Position, Store, decode
-from checkrein.store.records import Charge, Session
+from checkrein.store.records import Charge, Paused, Session
 
 _SLICE = 1_000
 
@@ -36,11 +38,14 @@ class _Summary(Struct, gc=False):
     operator_stop: _Stop | None = None
     budget_stop: _Stop | None = None
     thread_stop: _Stop | None = None
+    pauses: dict[str, Paused] = {}
     stopped_by: tuple[str, ...] = ()
     edited_by: tuple[str, ...] = ()
 
     @property
     def state(self) -> str:
+        if self.pauses and is_paused(self.pauses, time.time()):
+            return "paused"
         return "stopped" if self.operator_stop or self.budget_stop or self.thread_stop else "active"
 
     def mentions(self, folded: str) -> bool:

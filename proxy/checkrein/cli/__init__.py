@@ -9,7 +9,20 @@ import click
 from checkrein.errors import ProxyError, SetupError
 from checkrein.telemetry.logs import printable
 
-_COMMANDS = ("serve", "run", "demo", "check", "policies", "sessions", "budgets", "report", "prices", "store", "replay")
+_COMMANDS = (
+    "serve",
+    "run",
+    "demo",
+    "check",
+    "policies",
+    "sessions",
+    "budgets",
+    "keys",
+    "report",
+    "prices",
+    "store",
+    "replay",
+)
 
 
 class _Commands(click.Group):

@@ -5,13 +5,13 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 import aiohttp
 import click
 
-from checkrein.admin.operations import Grant, Operations, shared_limits
+from checkrein.admin.operations import Grant, Operations
 from checkrein.admin.reports import Report
 from checkrein.admin.search import Filters
 from checkrein.api.durations import parse_duration
@@ -67,6 +67,24 @@ class Remote:
     async def resume(self, name: str, grant: Grant) -> Report:
         return await self._ask("sessions", name, "resume", body=asdict(grant))
 
+    async def answer(self, name: str, answer: Literal["approved", "denied"], pause: str | None = None) -> Report:
+        return await self._ask("sessions", name, "approve" if answer == "approved" else "deny", body={"pause": pause})
+
+    async def breakdown(self, name: str) -> Report:
+        return await self._ask("sessions", name, "breakdown")
+
+    async def holdout(self, policy: str, parameters: Sequence[tuple[str, str]] = ()) -> Report:
+        return await self._ask("holdouts", policy, pairs=parameters)
+
+    async def keys(self) -> Report:
+        return await self._ask("keys")
+
+    async def add_key(self, name: str, team: str | None = None, expires: str | None = None) -> Report:
+        return await self._ask("keys", body={"name": name, "team": team, "expires": expires})
+
+    async def revoke_key(self, name: str) -> Report:
+        return await self._ask("keys", name, "revoke", body={})
+
     async def report(self, parameters: Sequence[tuple[str, str]]) -> Report:
         return await self._ask("report", pairs=parameters)
 
@@ -98,7 +116,7 @@ def _admin_token(flags: Flags) -> str:
 
 
 @asynccontextmanager
-async def _opened(flags: Flags, url: str | None, *, with_policies: bool) -> AsyncIterator[Access]:
+async def _opened(flags: Flags, url: str | None, *, with_policies: bool, may_create: bool) -> AsyncIterator[Access]:
     if url:
         if urlsplit(url).scheme not in ("http", "https"):
             raise SetupError("--url: not a URL. Write it like http://127.0.0.1:4141.")
@@ -108,23 +126,27 @@ async def _opened(flags: Flags, url: str | None, *, with_policies: bool) -> Asyn
     configuration = load(flags, with_secrets=False) if with_policies else load_section(flags, "store")
     if configuration.store_url == "memory":
         raise SetupError("A memory store can be read only through its proxy. Give --url.")
-    store = await open_store(configuration.store_url, create=False)
+    store = await open_store(configuration.store_url, create=may_create and configuration.settings.admin.issue_keys)
     try:
-        operations = Operations(store, shared_limits(configuration) or None)
+        # With no file, the proxy's own settings are not known here.
+        is_known = with_policies and (configuration.has_shared_limits or configuration.settings.requires_keys)
+        operations = Operations(store, configuration if is_known else None)
         await operations.charge_lost_calls()
         yield operations
     finally:
         await store.close()
 
 
-def with_access(*, with_policies: bool = False) -> Callable[[Callable[..., Coroutine[Any, Any, None]]], Command]:
+def with_access(
+    *, with_policies: bool = False, may_create: bool = False
+) -> Callable[[Callable[..., Coroutine[Any, Any, None]]], Command]:
     """Makes a command of a coroutine that takes `access`."""
 
     def decorate(work: Callable[..., Coroutine[Any, Any, None]]) -> Command:
         @functools.wraps(work)
         def command(flags: Flags, url: str | None, **values: Any) -> None:
             async def run() -> None:
-                async with _opened(flags, url, with_policies=with_policies) as access:
+                async with _opened(flags, url, with_policies=with_policies, may_create=may_create) as access:
                     await work(access, **values)
 
             run_async(run())

@@ -22,10 +22,12 @@ from checkrein.cli.receipt import finish_run
 from checkrein.cli.serve import on_signal, raise_file_limit
 from checkrein.cli.terminal import has_terminal, new_log_file, output_redirected
 from checkrein.config.load import Configuration, Flags, load
-from checkrein.config.settings import MAX_TAG_VALUE, MAX_TAGS, Settings, check_tags
+from checkrein.config.settings import Settings, check_tags
 from checkrein.errors import ProxyError, SetupError
+from checkrein.plugins.deadlines import start_watchdog
 from checkrein.server.service import Service
 from checkrein.sessions.ids import check_id
+from checkrein.sessions.tags import MAX_TAG_VALUE, MAX_TAGS
 from checkrein.store import sqlite_path
 from checkrein.store.records import Session
 from checkrein.telemetry.logs import printable, set_up_logging
@@ -61,6 +63,7 @@ def command(flags: Flags, session: str | None, tags: tuple[str, ...], words: tup
     for warning in main.warnings.values():
         click.echo(f"checkrein: {warning}", err=True)
     raise_file_limit()
+    start_watchdog()
     sys.exit(run_async(_run(main, separate, words, environment, continues=session is not None)))
 
 

@@ -14,6 +14,7 @@ from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
 from checkrein.config.load import Configuration, Flags, keys_still_listed, load
 from checkrein.config.state import token_file
 from checkrein.errors import SetupError
+from checkrein.plugins.deadlines import start_watchdog
 from checkrein.server.service import Service
 from checkrein.telemetry.logs import log, set_up_logging
 
@@ -31,6 +32,7 @@ def command(flags: Flags) -> None:
     configuration = load(flags)
     set_up_logging(configuration.settings.log.format, configuration.settings.log.level)
     raise_file_limit()
+    start_watchdog()
     run_async(_serve(flags, configuration))
 
 

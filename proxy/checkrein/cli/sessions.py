@@ -21,7 +21,7 @@ _SHOWN = 50
 
 @click.group("sessions")
 def command() -> None:
-    """List, show, stop, resume and export sessions, also after the proxy is gone."""
+    """List, show, stop, resume, answer and export sessions, also after the proxy is gone."""
 
 
 def _filter_options(function: Command) -> Command:
@@ -29,7 +29,7 @@ def _filter_options(function: Command) -> Command:
         click.option("--policy", metavar="NAME", help="Only those that this policy edited or stopped."),
         click.option("--team", metavar="NAME", help="Only this team's."),
         click.option("--key", metavar="NAME", help="Only this caller's."),
-        click.option("--state", type=click.Choice(["active", "stopped"]), help="Only those in this state."),
+        click.option("--state", type=click.Choice(["active", "paused", "stopped"]), help="Only those in this state."),
         click.option("--since", type=parse_moment, metavar="TIME", help="Only those in use since: 8h, or a UTC date."),
         click.option("--search", "-q", "q", metavar="TEXT", help="Only those whose id, key, team or tags hold this."),
     ):
@@ -123,6 +123,31 @@ async def resume(access: Access, session: str, as_json: bool, **amounts: Any) ->
             )
     report = await access.resume(session, Grant(**amounts))
     click.echo(json.dumps(report) if as_json else printable(f"{session} may go on, as far as its budgets allow."))
+
+
+_pause_option = click.option("--pause", metavar="ID", help="Which call, where several are waiting.")
+
+
+@command.command()
+@click.argument("session")
+@_pause_option
+@as_json
+@with_access()
+async def approve(access: Access, session: str, pause: str | None, as_json: bool) -> None:
+    """Let a paused call go on."""
+    report = await access.answer(session, "approved", pause)
+    click.echo(json.dumps(report) if as_json else printable(f"The paused call of {session} is approved."))
+
+
+@command.command()
+@click.argument("session")
+@_pause_option
+@as_json
+@with_access()
+async def deny(access: Access, session: str, pause: str | None, as_json: bool) -> None:
+    """Refuse a paused call, or all that are waiting."""
+    report = await access.answer(session, "denied", pause)
+    click.echo(json.dumps(report) if as_json else printable(f"The paused call of {session} is denied."))
 
 
 @command.command()

@@ -50,6 +50,10 @@ class Configuration:
     file: Path | None = None
 
     @property
+    def has_shared_limits(self) -> bool:
+        return any(limit.scope != "session" for policy in self.policies for limit in policy.limits)
+
+    @property
     def store_url(self) -> str:
         return self.settings.store or f"sqlite:{state_folder() / 'state.db'}"
 

@@ -23,13 +23,11 @@ from checkrein.conversation.clients.columns import Client
 from checkrein.errors import ProxyError
 from checkrein.plugins.entry import PolicyEntry
 from checkrein.sessions.ids import check_id
+from checkrein.sessions.tags import MAX_TAG_NAME, MAX_TAG_VALUE, MAX_TAGS
 from checkrein.store import check_store_url
 from checkrein.validation import Globs, Section, as_list, suggest
 
 ApiName = Literal["chat", "responses", "messages", "gemini"]
-MAX_TAGS = 16
-MAX_TAG_NAME = 64
-MAX_TAG_VALUE = 200
 PLACEHOLDERS = ("detail", "reason", "tokens", "usd", "calls")
 
 

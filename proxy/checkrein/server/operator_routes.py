@@ -4,7 +4,7 @@ import hmac
 import logging
 from collections.abc import Awaitable
 from importlib.resources import files
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -32,6 +32,7 @@ _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 
+T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**15)]
 
 
@@ -47,6 +48,16 @@ class _SharedGrantBody(_GrantBody):
     scope: str = ""
     subject: str = ""
     window: str = ""
+
+
+class _AnswerBody(msgspec.Struct, forbid_unknown_fields=True):
+    pause: str | None = None
+
+
+class _KeyBody(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    team: str | None = None
+    expires: str | int | float | None = None
 
 
 def _json(report: Report, status: int = 200) -> web.Response:
@@ -137,6 +148,20 @@ class OperatorRoutes:
                 return operations.stop(name)
             case ["POST", "sessions", name, "resume"]:
                 return operations.resume(name, _grant(await _body(request, _GrantBody)))
+            case ["POST", "sessions", name, "approve" | "deny" as answer]:
+                pause = (await _body(request, _AnswerBody)).pause
+                return operations.answer(name, "approved" if answer == "approve" else "denied", pause)
+            case ["GET", "sessions", name, "breakdown"]:
+                return operations.breakdown(name)
+            case ["GET", "holdouts", policy]:
+                return operations.holdout(policy, list(query.items()))
+            case ["GET", "keys"]:
+                return operations.keys()
+            case ["POST", "keys"]:
+                key = await _body(request, _KeyBody)
+                return operations.add_key(key.name, key.team or None, None if key.expires is None else str(key.expires))
+            case ["POST", "keys", name, "revoke"]:
+                return operations.revoke_key(name)
             case ["GET", "report"]:
                 return operations.report(list(query.items()))
             case ["GET", "budgets"]:
@@ -148,7 +173,7 @@ class OperatorRoutes:
         raise ProxyError(404, "not_found", f"There is no such admin route for {request.method}.")
 
 
-async def _body(request: web.BaseRequest, kind: type[_GrantBody]) -> _GrantBody:
+async def _body(request: web.BaseRequest, kind: type[T]) -> T:
     try:
         return msgspec.json.decode((await read_body(request, 30, 1 << 16)).strip() or b"{}", type=kind)
     except (ValueError, RecursionError) as error:
@@ -171,8 +196,8 @@ def _limit(request: web.BaseRequest, default: int) -> int:
 
 def _filters(request: web.BaseRequest) -> Filters:
     query = request.query
-    if query.get("state") not in (None, "active", "stopped"):
-        raise bad_request("`state` must be active or stopped.")
+    if query.get("state") not in (None, "active", "paused", "stopped"):
+        raise bad_request("`state` must be active, paused or stopped.")
     try:
         since = parse_moment(query["since"]) if "since" in query else None
     except ValueError as error:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from checkrein.admin.operations import Operations, shared_limits
+from checkrein.admin.operations import Operations
 from checkrein.budget.calibration import Calibration
 from checkrein.budget.prices.price_map import load_price_map
 from checkrein.budget.reservations import Reservations
@@ -26,6 +26,7 @@ from checkrein.store import open_store
 from checkrein.store.base import Store
 from checkrein.telemetry.logs import log
 from checkrein.telemetry.metrics import Metrics
+from checkrein.telemetry.traces import start_tracing
 from checkrein.tokens.count import find_vocabulary, load_vocabulary
 from checkrein.upstream.routing import connect
 
@@ -55,6 +56,7 @@ class Service:
         self.known_callers: set[Caller] = set()
         """Every caller that `keys` has listed since the start."""
         self._calibration = Calibration()
+        self._tracer = start_tracing()
         self._in_flight = 0
         self.draining = False
         self.hurry = False
@@ -89,10 +91,12 @@ class Service:
         secrets = {token, *(key.key for key in settings.keys)}
         # In a thread, since importing LiteLLM on a reload would hold up every call for seconds.
         routes = await asyncio.to_thread(connect, settings, secrets)
-        runtime = self.runtime = Runtime(configuration, routes, self.reservations, self.metrics, self._calibration)
+        runtime = self.runtime = Runtime(
+            configuration, routes, self.reservations, self.metrics, self._calibration, self._tracer
+        )
         self.configuration, self.reservations.lease = configuration, settings.lease
         self.known_callers |= {Caller(key.name, key.team) for key in settings.keys}
-        self.operations = Operations(self.reservations.store, shared_limits(configuration))
+        self.operations = Operations(self.reservations.store, configuration)
         self._providers = ProviderRoutes(runtime)
         self._operators = OperatorRoutes(runtime, self.operations, token)
 
@@ -125,9 +129,6 @@ class Service:
             return await self._serve_operator(request)
         if path.endswith(("/api/hello", "/favicon.ico")):
             return web.Response()  # Claude Code's probe, and a browser's habit.
-        settings = self.configuration.settings
-        if settings.requires_keys and not (settings.keys or settings.admin.issue_keys):
-            return error_response(ProxyError(401, "invalid_api_key", "Every key of this proxy has been revoked."))
         routes = self._providers
         self.requests += request.method == "POST"
         self._in_flight += 1
@@ -164,7 +165,7 @@ class Service:
         self._providers = ProviderRoutes(self.runtime)
 
     async def close(self, *, log_totals: bool = True) -> None:
-        self.draining = True
+        self.draining = self.reservations.is_draining = True
         deadline = time.monotonic() + self.configuration.settings.shutdown_grace
         while self._in_flight and time.monotonic() < deadline and not self.hurry:
             await asyncio.sleep(0.02)
@@ -174,6 +175,8 @@ class Service:
             await runner.cleanup()
         await self.reservations.close()
         await self.runtime.close()
+        if self._tracer:
+            await asyncio.to_thread(self._tracer.close)
         if log_totals:
             await self._log_totals()
 

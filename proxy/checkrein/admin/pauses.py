@@ -1,0 +1,46 @@
+"""The operator's side of a paused call. `pipeline/pause.py` has the request's."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from checkrein.api.windows import format_time
+from checkrein.errors import ProxyError
+from checkrein.store.records import Paused, Session
+
+# A waiting request gives a sign of life every three seconds. A client that timed out takes a while to try again.
+_ABSENT_SECONDS = 15.0
+
+
+def is_paused(pauses: Mapping[str, Paused], now: float) -> bool:
+    """Whether a request is waiting for a person."""
+    return any(pause.is_open(now) and now < pause.seen + _ABSENT_SECONDS for pause in pauses.values())
+
+
+def pause_reports(session: Session, now: float) -> list[dict[str, object]]:
+    """The pauses that can be answered, oldest first."""
+    return [
+        {
+            "id": key,
+            "policy": pause.policy,
+            "reason": pause.reason,
+            "detail": pause.detail,
+            "is_stop": pause.is_stop,
+            "since": format_time(pause.since),
+            "until": format_time(pause.until),
+        }
+        for key, pause in session.pauses.items()
+        if pause.is_open(now)
+    ]
+
+
+def answer_pause(session: Session, answer: Literal["approved", "denied"], pause_id: str | None, now: float) -> Paused:
+    """Answers one pause. Where several wait, an approval must name its own, so that nothing is approved unseen."""
+    waiting = {key: pause for key, pause in session.pauses.items() if pause.is_open(now) and pause_id in (None, key)}
+    if not waiting:
+        raise ProxyError(409, "not_paused", f'No such call of "{session.id}" is waiting for an answer.')
+    if answer == "approved" and sum(not pause.is_stop for pause in waiting.values()) and len(waiting) > 1:
+        message = f"Several calls are waiting. Name one with `pause` (--pause): {', '.join(waiting)}."
+        raise ProxyError(409, "ambiguous_pause", message)
+    for pause in waiting.values():
+        pause.answer = answer
+    return next(iter(waiting.values()))
