@@ -174,11 +174,6 @@ class Request:
             tools = dumps([{key: tool[key] for key in tool if key not in _SECRET_IN_TOOLS} for tool in listed])
         return join_members(fields), tools
 
-    def use_model(self, model: str) -> None:
-        self.model = model
-        self.fields["model"] = dumps(model)
-        self.body = join_members(self.fields)
-
     def continue_from(self, previous: str, unsent: Sequence[bytes]) -> None:
         """Puts the provider's id in place of the client's, and adds the items that the provider never got."""
         if previous == self.options.previous and not unsent:

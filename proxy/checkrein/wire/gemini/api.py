@@ -154,7 +154,7 @@ class Gemini(Api):
     def options(self, fields: Fields) -> Options:
         config = section(fields, "generationConfig")
         calling = as_object(setting(section(fields, "toolConfig"), "functionCallingConfig"))
-        mode, allowed = str(calling.get("mode")).upper(), _as_list(get(calling, "allowedFunctionNames"))
+        mode, allowed = str(calling.get("mode") or "AUTO").upper(), _as_list(get(calling, "allowedFunctionNames"))
         forced = (as_text(allowed[0]) if len(allowed) == 1 else "") or "*"
         modalities = _modalities(config)
         is_plain_text = (
