@@ -131,7 +131,7 @@ def test_an_export_replays_to_the_decisions_that_it_met_live(host, model, cli, r
     assert {"tool_output", "condense", "budget", "final_answer"} <= {decision["policy"] for decision in live}
     (played,) = replay(exported, "--config", proxy.config)["runs"]
     assert decisions(played["decisions"]) == live and played["stop_reason"] == "token_budget_exceeded"
-    assert list(json.loads(exported)["contents"].values()).count('{"role":"user","content":"Find it."}') == 1
+    assert sum('"Find it."' in content for content in json.loads(exported)["contents"].values()) == 1
 
 
 def test_an_export_without_content_says_what_to_set(host, cli, replay):

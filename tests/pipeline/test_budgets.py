@@ -11,8 +11,14 @@ import pytest
 from tests.support.agent import APIS, ERRORS, Agent
 from tests.support.model import Turn
 from tests.support.proxy import wait_until
+from tests.wire.traffic import path_for, question
 
-LIMIT_NAMES = {"chat": "max_completion_tokens", "responses": "max_output_tokens", "messages": "max_tokens"}
+LIMIT_NAMES = {
+    "chat": "max_completion_tokens",
+    "responses": "max_output_tokens",
+    "messages": "max_tokens",
+    "gemini": "max_tokens",
+}
 
 
 def searching(**turn):
@@ -71,7 +77,7 @@ def test_a_soft_budget_changes_no_request_and_stops_after_the_limit(host, model,
     model.script = searching(input=100, output=300)
     Agent(host(policies=budget(tokens=1_000, enforce="soft")).base_url(), *way).hear("Find it.").run()
     assert len(model.calls) == 3
-    assert {call.body.get(LIMIT_NAMES[way[0]]) for call in model.calls} <= {None, 4_000}
+    assert {call.output_limit for call in model.calls} <= {None, 4_000}
 
 
 def test_a_reply_cut_by_the_lowered_limit_keeps_its_text_and_loses_its_call(host, model, way):
@@ -115,9 +121,8 @@ def test_a_reply_without_usage_is_counted_and_marked(host, model, way):
     model.script = Turn("one two three four five", usage=False)
     proxy = host()
     # By hand, since Anthropic's client can't read a stream that has no usage.
-    (api, stream), messages = way, [{"role": "user", "content": "Count to five."}]
-    body = {"model": "gpt-4o", "stream": stream, "input" if api == "responses" else "messages": messages}
-    proxy.http.post(f"{proxy.base_url('s')}/{'chat/completions' if api == 'chat' else api}", json=body)
+    body = question(way[0], "Count to five.", model="gpt-4o", stream=way[1])
+    proxy.http.post(proxy.base_url("s") + path_for(way[0], body), json=body)
     session = proxy.session("s")
     # 3 for the request, 4 for the message, and 4 for its text.
     assert (session["tokens"]["input"], session["tokens"]["output"], session["estimated_calls"]) == (11, 5, 1)

@@ -40,7 +40,7 @@ def test_a_retry_is_budgeted(host, model, way):
 def test_the_note_that_the_model_answered_stays_in_its_past(host, model, way):
     model.script = [Turn(calls=[("search", {}), ("final_answer", {"answer": "A"})]), Turn(calls=[("search", {})]), ONE]
     Agent(host().base_url(), *way, tools=TOOLS).hear("Go.").run()
-    retry, following = (call.body.get("messages") or call.body["input"] for call in model.calls[1:])
+    retry, following = (call.history for call in model.calls[1:])
     assert following[: len(retry)] == retry
 
 

@@ -65,10 +65,7 @@ def test_each_request_begins_with_the_one_before_across_restarts(host, model, ap
         if chance.random() < 0.2:
             proxy.restart()
 
-    sent = [
-        [call.body.get("system") or call.body.get("instructions"), *(call.body.get("messages") or call.body["input"])]
-        for call in model.calls
-    ]
+    sent = [[call.system, *call.history] for call in model.calls]
     assert all(later[: len(earlier)] == earlier for earlier, later in zip(sent, sent[1:], strict=False))  # noqa: RUF007
     assert len(proxy.sessions()) == 1 and proxy.events(proxy.sessions()[0]["id"], "edit")
 

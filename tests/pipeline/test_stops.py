@@ -9,15 +9,22 @@ import pytest
 
 from tests.support.agent import APIS, ERRORS, Agent
 from tests.support.model import Turn
+from tests.wire.traffic import error_code
 
 SPENT = [{"use": "budget", "calls": 0}]
 ANSWER = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
-FORCED = {"chat": "required", "responses": "required", "messages": {"type": "any"}}
+FORCED = {
+    "chat": {"tool_choice": "required"},
+    "responses": {"tool_choice": "required"},
+    "messages": {"tool_choice": {"type": "any"}},
+    "gemini": {"tool_config": {"function_calling_config": {"mode": "ANY"}}},
+}
 SCHEMA = {"type": "object", "properties": {}}
 STRUCTURED = {
     "chat": {"response_format": {"type": "json_schema", "json_schema": {"name": "Out", "schema": SCHEMA}}},
     "responses": {"text": {"format": {"type": "json_schema", "name": "Out", "schema": SCHEMA}}},
     "messages": {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+    "gemini": {"response_mime_type": "application/json", "response_json_schema": SCHEMA},
 }
 AWKWARD = "it's \"over\" ```\n</code> $(touch pwned) `id` \\n'); import os #"
 
@@ -75,8 +82,8 @@ def test_where_no_text_is_a_valid_reply_the_stop_is_402(host, api):
     }
     for agent in (
         Agent(url, api, **STRUCTURED[api]).hear("Go."),
-        Agent(url, api, tools={"final_result": ANSWER}, tool_choice=FORCED[api]).hear("Go."),
-        Agent(url, api, tools={"final_answer": typed}, tool_choice=FORCED[api]).hear("Go."),
+        Agent(url, api, tools={"final_result": ANSWER}, **FORCED[api]).hear("Go."),
+        Agent(url, api, tools={"final_answer": typed}, **FORCED[api]).hear("Go."),
         Agent(url, api).hear("Your task is to create a detailed summary of the conversation so far."),
     ):
         assert refusal_of(agent).status_code == 402
@@ -88,8 +95,11 @@ def test_an_error_stop_has_no_figures_and_is_not_retried(host, model, way):
     agent.hear("Go.").call(**({"max_tokens": 400} if way[0] == "messages" else {}))
     response = refusal_of(agent.hear("More.")).response
     assert (response.status_code, response.headers["x-should-retry"]) == (402, "false")
-    assert response.json()["error"]["code"] == response.headers["x-checkrein-stop"] == "token_budget_exceeded"
-    assert not re.search(r"\d", response.text) and "4,290" in response.headers["x-checkrein-detail"]
+    assert error_code(response.json()) == response.headers["x-checkrein-stop"] == "token_budget_exceeded"
+    assert (
+        not re.search(r"\d", response.text.replace('"code":402', ""))
+        and "4,290" in response.headers["x-checkrein-detail"]
+    )
 
 
 def test_codex_gets_400_and_never_text_for_its_compaction(host):

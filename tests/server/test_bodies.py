@@ -24,8 +24,10 @@ def line(request):
 @each_encoding
 def test_a_compressed_body_is_read_and_budgeted(line, api, encoding):
     def post(text):
-        body = json.dumps(question(api, text, model="tight")).encode()
-        return line.post(api, ENCODINGS[encoding](body), headers={"Content-Encoding": encoding})
+        body = question(api, text, model="tight")
+        return line.post(
+            api, ENCODINGS[encoding](json.dumps(body).encode()), body, headers={"Content-Encoding": encoding}
+        )
 
     assert post("word " * 700).headers["x-checkrein-stop"] == "token_budget_exceeded"
     assert "x-checkrein-stop" not in post("Hello?").headers
@@ -125,5 +127,6 @@ def test_a_million_spaces_are_counted(line, api):
 @each_api
 def test_the_largest_integer_is_an_output_limit_like_any_other(line, api):
     name = "max_output_tokens" if api == "responses" else "max_tokens"
-    assert line.post(api, question(api, model="tight", **{name: 2**63 - 1})).status_code == 200
-    assert line.model.calls[0].body[name] < 600
+    limit = {"generationConfig": {"maxOutputTokens": 2**63 - 1}} if api == "gemini" else {name: 2**63 - 1}
+    assert line.post(api, question(api, model="tight", **limit)).status_code == 200
+    assert line.model.calls[0].output_limit < 600

@@ -36,7 +36,9 @@ def test_a_caller_needs_a_key_and_the_provider_gets_its_own(gateway, model, way)
     assert refusal.value.status_code == 401
     assert ask(proxy, "ci", "s", *way).headers["x-checkrein-session"] == "ci:s"
     (call,) = model.calls
-    assert PROVIDER_KEY in call.headers["x-api-key" if way[0] == "messages" else "Authorization"]
+    assert (
+        PROVIDER_KEY in call.headers[{"messages": "x-api-key", "gemini": "x-goog-api-key"}.get(way[0], "Authorization")]
+    )
     assert "key-of" not in str(call.headers)
     assert proxy.metric("tokens_total", key="ci", team="platform") == sum(model.billed[0])
 

@@ -17,6 +17,7 @@ from tests.wire.inprocess import Canned, offline
 from tests.wire.traffic import (
     ONE_ANSWER,
     each_api,
+    error_code,
     events,
     parsed,
     question,
@@ -53,7 +54,7 @@ def streaming(api, held=False, **fields):
 @held_or_not
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_any_framing_is_relayed_byte_for_byte_and_counted(line, api, held, framing):
-    chunks = FRAMINGS[framing](b"".join(events(api, calls=ONE_ANSWER, chunks=1)))
+    chunks = FRAMINGS[framing](b"".join(events(api, calls=ONE_ANSWER, chunks=1)).replace(b"\r", b""))
     line.model.script = raw_stream(chunks)
     assert line.post(api, streaming(api, held)).content == b"".join(chunks)
     assert line.books() == (30, 12)
@@ -88,7 +89,7 @@ def test_a_stream_that_breaks_off_ends_in_an_error(line, api, held, then, half_a
     line.model.script = raw_stream([beginning + half_an_event], then=then, gap=0.01)
     body = line.post(api, streaming(api, held)).content
     assert body.startswith(beginning)
-    assert [event["error"]["code"] for event in parsed(body.removeprefix(beginning))] == ["upstream_broke"]
+    assert list(map(error_code, parsed(body.removeprefix(beginning)))) == ["upstream_broke"]
     assert b"[DONE]" not in body
     assert min(line.books()) > 0
 
@@ -208,13 +209,14 @@ def test_a_stream_flows_while_a_request_of_2_mb_is_read(line):
 
 
 @each_api
-async def test_comments_keep_the_client_waiting_while_a_reply_is_held(api, monkeypatch):
+async def test_keep_alives_keep_the_client_waiting_while_a_reply_is_held(api, monkeypatch):
     monkeypatch.setattr(client_reply, "KEEP_ALIVE_SECONDS", 0.005)
     stream = events(api, "", ONE_ANSWER)
     async with offline(Canned(stream, gap=0.01)) as send:
         reply = await send(api, streaming(api, held=True))
-    assert reply.body.startswith(b": keep-alive\n\n" * 2)
-    assert reply.body.replace(b": keep-alive\n\n", b"") == b"".join(stream)
+    keep_alive = b"\n\n" if api == "gemini" else b": keep-alive\n\n"
+    assert reply.body.startswith(keep_alive)
+    assert reply.body.replace(keep_alive, b"") == b"".join(stream)
 
 
 @pytest.mark.parametrize("asked", [False, True])

@@ -9,7 +9,7 @@ import httpx
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-APIS = ("chat", "responses", "messages")
+APIS = ("chat", "responses", "messages", "gemini")
 WAYS = [(api, stream) for api in APIS for stream in (False, True)]
 
 

@@ -64,6 +64,15 @@ class Request:
         return ":stream" in self.path if self.api == "gemini" else bool(self.body.get("stream"))
 
     @property
+    def system(self):
+        """The system prompt, where it is a field of its own."""
+        return self.body.get("system") or self.body.get("instructions") or self.body.get("systemInstruction")
+
+    @property
+    def history(self):
+        return self.body.get("messages") or self.body.get("input") or self.body.get("contents") or []
+
+    @property
     def output_limit(self):
         if self.api == "gemini":
             return self.body.get("generationConfig", {}).get("maxOutputTokens")
@@ -83,7 +92,7 @@ class Request:
     @cached_property
     def tokens(self):
         """A plausible input count: four characters a token, and a few for each message's frame."""
-        turns = self.body.get("messages") or self.body.get("input") or self.body.get("contents") or []
+        turns = self.history
         arguments = "".join(_texts(turns, ("tool_calls", "function", "arguments")))
         tools = json.dumps(self.body["tools"], separators=(",", ":")) if self.body.get("tools") else ""
         frames = 3 + 4 * (len(turns) if isinstance(turns, list) else 1)

@@ -14,6 +14,7 @@ from checkrein.plugins.loader import build_policies
 from checkrein.replay.offline import Offline
 from checkrein.store.records import Session
 from checkrein.wire import APIS
+from tests.wire.traffic import path_for
 
 
 class Canned:
@@ -44,7 +45,7 @@ class Canned:
 
 
 def sender(model, **given):
-    """Returns an engine, and a function that sends it a request, in a new session unless one is named."""
+    """Returns a runtime, and a function that sends it a request, in a new session unless one is named."""
     settings = Settings.model_validate(given)
     policies = build_policies([("policies", entry) for entry in settings.policies], Path())
     proxy, numbers = Offline(Configuration(settings, policies), model), itertools.count()
@@ -52,7 +53,9 @@ def sender(model, **given):
     async def send(api, body, session=None):
         session = session or f"s{next(numbers)}"
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-        exchanged = await proxy.request(APIS[api], raw, session)
+        is_streamed = isinstance(body, dict) and body.get("stream") is True
+        path, _, query = path_for(api, {"stream": is_streamed}).partition("?")
+        exchanged = await proxy.request(APIS[api], raw, session, endpoint=APIS[api].match(path.split("/")[1:], query))
         reply, error = exchanged.reply, exchanged.outcome.error
         if error and (not isinstance(error, ProxyError) or error.status == 500):
             raise error

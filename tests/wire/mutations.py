@@ -33,6 +33,7 @@ _KEYS = [
     *("type", "role", "content", "text", "id", "name", "index", "output_index", "usage", "error", "status", "model"),
     *("n", "thinking", "stream_options", "conversation", "previous_response_id", "service_tier", "tool_choice"),
     *("iterations", "item", "response", "delta", "function", "function_call", "output", "max_tokens", "\ud83d"),
+    *("parts", "thought", "functionCall", "functionResponse", "finishReason", "cachedContent", "parameters"),
 ]
 _NUMBERS = [0, 1, -1, 2, 0.5, 10**14, 2**63, 10**30, 1e308, float("inf"), float("nan")]
 _SCALARS = st.sampled_from([None, True, False, [], {}, *_NUMBERS, *_WORDS])
@@ -78,7 +79,13 @@ def rich_request(api):
             "system": [{"type": "text", "text": "Hi"}],
             "thinking": {"type": "enabled", "budget_tokens": 2000},
         },
+        "gemini": {
+            "systemInstruction": {"parts": [{"text": "Hi"}, {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}]},
+            "generationConfig": {"maxOutputTokens": 900, "candidateCount": 1, "responseModalities": ["TEXT"]},
+            "toolConfig": {"functionCallingConfig": {"mode": "AUTO", "allowedFunctionNames": ["run"]}},
+        },
     }[api]
+    parts = TRACE if api == "gemini" else parts
     return question(api, history=step(api, parts), tools=[tool(api)], model="gpt-4o", **own)
 
 

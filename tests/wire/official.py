@@ -12,10 +12,11 @@ import openai
 import yaml
 from jsonschema import Draft202012Validator
 
+from tests.support.agent import GeminiError, gemini_client
 from tests.support.data import data_file
 from tests.wire.traffic import parsed
 
-ERRORS = (openai.APIError, anthropic.APIError)
+ERRORS = (openai.APIError, anthropic.APIError, GeminiError)
 _NEXT_SCHEMA = re.compile(r"\n {0,4}\w")
 
 
@@ -39,6 +40,9 @@ class Recording(httpx2.HTTPTransport):
 class Official:
     def __init__(self, api, url):
         self.api, self.wire = api, Recording(verify=False)
+        if api == "gemini":
+            self.client = gemini_client(url)
+            return
         kind, url = (anthropic.Anthropic, url.removesuffix("/v1")) if api == "messages" else (openai.OpenAI, url)
         http = httpx2.Client(transport=self.wire, trust_env=False)
         self.client = kind(base_url=url, api_key="test", max_retries=0, http_client=http)
@@ -93,9 +97,27 @@ class Official:
         thinking = "".join(block.thinking for block in reply.content if block.type == "thinking")
         return Heard(text, calls, thinking, reply.usage.input_tokens)
 
+    def _gemini(self, body, stream):
+        from google.genai import errors
+
+        config = {name: body[name] for name in ("tools", "toolConfig") if name in body}
+        ask, models = {"model": body["model"], "contents": body["contents"], "config": config}, self.client.models
+        try:
+            chunks = list(models.generate_content_stream(**ask)) if stream else [models.generate_content(**ask)]
+        except errors.APIError as error:
+            raise GeminiError(error) from error
+        assert [chunk.candidates[0].finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["STOP"]
+        assert len({chunk.response_id for chunk in chunks}) == 1
+        parts = [part for chunk in chunks for part in chunk.parts]
+        calls = [(part.function_call.name, part.function_call.args) for part in parts if part.function_call]
+        assert not calls or next(part for part in parts if part.function_call).thought_signature
+        text = "".join(part.text or "" for part in parts if not part.thought)
+        thinking = "".join(part.text for part in parts if part.thought)
+        return Heard(text, calls, thinking, chunks[-1].usage_metadata.prompt_token_count)
+
     def validate(self):
-        """Checks the last reply against OpenAI's description. Anthropic's API is not in it."""
-        if self.api == "messages":
+        """Checks the last reply against OpenAI's description. Anthropic's and Google's APIs are not in it."""
+        if self.api in ("messages", "gemini"):
             return
         body = self.wire.body
         for value in [json.loads(body)] if body.startswith(b"{") else parsed(body):

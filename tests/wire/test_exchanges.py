@@ -60,7 +60,7 @@ def test_unknown_fields_pass_in_both_directions_when_a_policy_edits_the_request(
 
     def body(result):
         part = {"type": "input_text" if api == "responses" else "text", "text": result, **unknown}
-        history = [{**unknown, **item} for item in step(api, [part])]
+        history = [{**unknown, **item} for item in step(api, result if api == "gemini" else [part])]
         return question(api, history=history, stream=stream, stream_options={"include_usage": True}, **unknown)
 
     assert line.post(api, body(TRACE)).content == answer

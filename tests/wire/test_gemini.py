@@ -88,6 +88,11 @@ def test_a_setting_in_both_spellings_is_refused(fields):
         request(**fields)
 
 
+@pytest.mark.parametrize(("mode", "is_off"), [(None, False), ("AUTO", False), ("none", True), (3, True)])
+def test_tools_are_off_only_if_the_request_says_so(mode, is_off):
+    assert request(toolConfig={"functionCallingConfig": {"mode": mode}}).options.tools_off == is_off
+
+
 def test_results_are_paired_by_id_and_failing_that_by_name_and_order():
     made = [{"name": "ls", "args": {"n": 1}}, {"name": "cat"}, {"name": "ls", "args": {"n": 2}}]
     made += [{"name": "rm", "id": "a"}, {"name": "rm", "id": "b"}]

@@ -49,7 +49,7 @@ def test_a_stream_cut_anywhere_gives_the_same_events_and_all_its_bytes(stream, c
     assert list(filter(None, map(sse.event_data, events))) == data_by_the_standard(stream)
 
 
-@each_api
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])  # Gemini's reader has no fast path.
 @examples(50)
 @given(st.data())
 def test_the_short_cut_for_text_reads_what_the_long_way_reads(api, data):
@@ -118,6 +118,7 @@ def test_an_edit_changes_its_text_and_nothing_else(api, data):
         {"type": kind, "text": "an OLD\nline"},
     ]
     content = data.draw(st.sampled_from([list(map(decorated, data.draw(st.permutations(parts)))), "an OLD line"]))
+    content = "an OLD line" if api == "gemini" else content
     body = decorated(question(api, history=list(map(decorated, step(api, content)))))
     raw = re.sub(
         '"ODD"', lambda _: data.draw(_SPELLINGS), json.dumps(body, indent=data.draw(st.sampled_from([None, 1])))
@@ -139,7 +140,7 @@ def exchange():
 
     def run(api, body, chunks):
         model.reply, model.raw = chunks, []
-        reply = runner.run(send(api, json.dumps(body).encode()))
+        reply = runner.run(send(api, body if isinstance(body, dict) else json.dumps(body).encode()))
         if reply.session and not re.search(b"queued|in_progress", b"".join(chunks[-1:])):
             assert reply.session.held.tokens == 0
         if 400 <= reply.status < 500:

@@ -10,6 +10,7 @@ from tests.wire.traffic import (
     ONE_ANSWER,
     TWO_ANSWERS,
     each_api,
+    error_code,
     events,
     parsed,
     question,
@@ -50,12 +51,14 @@ def test_a_stop_is_read_as_a_call_to_the_finishing_tool(line, api, stream):
 @each_api
 @streamed_or_not
 def test_a_stop_that_no_text_can_carry_is_raised_as_402(line, api, stream):
-    forced = {"type": "any"} if api == "messages" else "required"
+    forced = {"tool_choice": {"type": "any"} if api == "messages" else "required"}
+    if api == "gemini":
+        forced = {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}}
     official = Official(api, line.url)
     with pytest.raises(ERRORS) as raised:
-        official.ask(question(api, model="spent", tools=[tool(api, "search")], tool_choice=forced), stream)
+        official.ask(question(api, model="spent", tools=[tool(api, "search")], **forced), stream)
     assert raised.value.status_code == 402
-    assert raised.value.response.json()["error"]["code"] == "call_budget_exceeded"
+    assert error_code(raised.value.response.json()) == "call_budget_exceeded"
     official.validate()
 
 
@@ -104,6 +107,7 @@ def test_a_retry_that_reasons_can_follow_text(line, api):
 @each_api
 def test_a_ping_before_a_withdrawn_reply_does_not_cost_the_retry_its_opening(line, api):
     filler = b'event: ping\ndata: {"type": "ping"}\n\n' if api == "messages" else b"\n: ready\n\n"
+    filler = b"\n\n" if api == "gemini" else filler
     line.model.script = [raw_stream([filler, *events(api, "", TWO_ANSWERS)], gap=0.001), Turn(calls=ONE_ANSWER)]
     assert ask(line, api, tools=[tool(api)]).calls == ONE_ANSWER
 
@@ -124,10 +128,13 @@ def test_messages_with_one_id_and_a_phase_survive_a_splice(line):
 @pytest.mark.parametrize("failure", ["status", "broken", "event"])
 def test_a_retry_that_fails_after_text_was_sent_is_raised(line, api, failure):
     error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    event = f"event: error\ndata: {json.dumps(error)}\n\n"
+    if api == "gemini":
+        event = json.dumps({"error": {"code": 503, "message": "Overloaded"}}, indent=2)
     second = {
         "status": Turn(status=500),
         "broken": raw_stream(up_to_text(api, 1)),
-        "event": raw_stream([*up_to_text(api, 1), f"event: error\ndata: {json.dumps(error)}\n\n".encode()]),
+        "event": raw_stream([*up_to_text(api, 1), event.encode()]),
     }
     line.model.script = [Turn("First.", TWO_ANSWERS), second[failure]]
     with pytest.raises(

@@ -12,9 +12,14 @@ from tests.support.model import ScriptedModel, Turn
 from tests.support.model_formats import FORMATS, Answer
 from tests.support.proxy import Proxy, wait_until
 
-PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+PATHS = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "messages": "/messages",
+    "gemini": "/models/scripted:generateContent",
+}
 APIS = list(PATHS)
-HISTORY = {"chat": "messages", "responses": "input", "messages": "messages"}
+HISTORY = {"chat": "messages", "responses": "input", "messages": "messages", "gemini": "contents"}
 TWO_ANSWERS = [("final_answer", {"answer": "one"}), ("final_answer", {"answer": "two"})]
 ONE_ANSWER = [("final_answer", {"answer": "both"})]
 TRACE = (
@@ -39,12 +44,22 @@ def tool(api, name="final_answer"):
         "chat": {"type": "function", "function": {"name": name, "parameters": schema}},
         "responses": {"type": "function", "name": name, "parameters": schema},
         "messages": {"name": name, "input_schema": schema},
+        "gemini": {"functionDeclarations": [{"name": name, "parametersJsonSchema": schema}]},
     }[api]
 
 
 def question(api, text="What is the capital of France?", *, history=(), **fields):
     limit = {"max_tokens": 4000} if api == "messages" else {}
-    return {"model": "scripted", HISTORY[api]: [{"role": "user", "content": text}, *history], **limit, **fields}
+    said = {"parts": [{"text": text}]} if api == "gemini" else {"content": text}
+    return {"model": "scripted", HISTORY[api]: [{"role": "user", **said}, *history], **limit, **fields}
+
+
+def path_for(api, body):
+    """For Gemini, the body's `model` and `stream` say what the URL must name."""
+    if api != "gemini" or not isinstance(body, dict):
+        return PATHS[api]
+    method = "streamGenerateContent?alt=sse" if body.get("stream") is True else "generateContent"
+    return f"/models/{body.get('model', 'scripted')}:{method}"
 
 
 def step(api, result):
@@ -56,6 +71,11 @@ def step(api, result):
     if api == "responses":
         call = {"type": "function_call", "call_id": "call_1", "name": "run", "arguments": "{}"}
         return [call, {"type": "function_call_output", "call_id": "call_1", "output": result}]
+    if api == "gemini":
+        return [
+            {"role": "model", "parts": [{"functionCall": {"name": "run", "args": {}}}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": "run", "response": {"output": result}}}]},
+        ]
     return [
         {"role": "assistant", "content": [{"type": "tool_use", "id": "call_1", "name": "run", "input": {}}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call_1", "content": result}]},
@@ -113,12 +133,14 @@ class Line:
         model.requests.clear()
         model.billed.clear()
 
-    def post(self, api, body, **options):
+    def post(self, api, body, like=None, **options):
+        """`like` is what a body that is given as bytes holds."""
         content = json.dumps(body).encode() if isinstance(body, dict) else body
-        return self.proxy.http.post(self.url + PATHS[api], content=content, **options)
+        return self.proxy.http.post(self.url + path_for(api, like or body), content=content, **options)
 
     def stream(self, api, body):
-        return self.proxy.http.stream("POST", self.url + PATHS[api], json={**body, "stream": True})
+        body = {**body, "stream": True}
+        return self.proxy.http.stream("POST", self.url + path_for(api, body), json=body)
 
     def books(self):
         """Input and output, once nothing is reserved any more."""
@@ -148,6 +170,16 @@ def refusal(api, reply):
     body = reply.json()
     if api == "messages":
         assert (body["type"], set(body["error"])) == ("error", {"type", "message", "code"})
+    elif api == "gemini":
+        assert (body["error"]["code"], set(body["error"])) == (
+            reply.status_code,
+            {"code", "message", "status", "details"},
+        )
     else:
         assert set(body["error"]) == {"type", "message", "param", "code"}
-    return reply.status_code, body["error"]["code"]
+    return reply.status_code, error_code(body)
+
+
+def error_code(body):
+    error = body["error"]
+    return error["details"][0]["reason"] if "details" in error else error["code"]
