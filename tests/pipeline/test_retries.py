@@ -57,3 +57,38 @@ def test_only_a_client_that_sorts_calls_by_id_gets_the_ids_in_order(host, model,
     model.script = lambda request: web.json_response({"choices": [{"message": {"tool_calls": calls}}]})
     said = Agent(host(policies=["tool_calls"]).base_url(), system=system).hear("Go.").call()
     assert said.calls == [(ids[0], "search", '{"id": "b"}'), (ids[1], "search", '{"id": "a"}')]
+
+
+FORBIDS = """
+from checkrein import Policy, Retry
+
+class Forbids(Policy):
+    def after_call(self, call, reply):
+        return Retry("No searching.") if reply.calls else None
+"""
+SEARCH = Turn("Looking.", [("search", {"q": "x"})])
+
+
+@pytest.fixture
+def forbidding(host, tmp_path):
+    (rules := tmp_path / "rules.py").write_text(FORBIDS)
+    return host(policies=[f"{rules}:Forbids"])
+
+
+def test_a_reply_that_is_rejected_to_the_end_stops_the_run(forbidding, model, way, caplog):
+    model.script = SEARCH
+    said = Agent(forbidding.base_url("s"), *way).hear("Go.").call()
+    assert not said.calls and "Stopped" in said.text and len(model.calls) == 11
+    assert forbidding.session("s")["stop_reason"] == "retries_exhausted" and "run_stopped" in caplog.messages
+
+
+def test_a_rejected_reply_stops_the_run_if_the_provider_refuses_the_note(forbidding, model, way):
+    model.script = [SEARCH, Turn(status=400)]
+    assert not Agent(forbidding.base_url("s"), *way).hear("Go.").call().calls
+    assert forbidding.session("s")["stop_reason"] == "retries_exhausted"
+
+
+def test_a_rejected_reply_stops_the_run_if_the_api_allows_no_retry(forbidding, model):
+    model.script = SEARCH
+    assert not Agent(forbidding.base_url("s"), "responses", conversation="conv_1").hear("Go.").call().calls
+    assert (forbidding.session("s")["stop_reason"], len(model.calls)) == ("retries_exhausted", 1)

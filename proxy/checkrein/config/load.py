@@ -194,7 +194,7 @@ def _check_callers(callers: Sequence[Caller], policies: Sequence[ConfiguredPolic
     """Refuses a policy that could never apply."""
     for policy in policies:
         place = f"{file or 'configuration'}: the policy {policy.name}"
-        scopes = {limit.scope for limit in policy.limits}
+        scopes = {limit.scope for limit in policy.limits} | {rate.scope for rate in policy.rates}
         if not callers and (policy.entry.keys or policy.entry.teams or "team" in scopes):
             raise SetupError(f"{place} is for some callers or teams, but there are none. Add `keys`.")
         if callers and not any(policy.applies(None, caller) for caller in callers):

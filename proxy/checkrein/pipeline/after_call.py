@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from checkrein.api.history import Reply
 from checkrein.api.verdicts import AfterVerdict, KeepOrder, Pause, Refuse, Retry, Stop
+from checkrein.errors import ProxyError
 from checkrein.pipeline.call_spec import CallResult, StreamJudge
 from checkrein.pipeline.call_view import CallView
 from checkrein.pipeline.context import RequestContext
@@ -45,11 +46,18 @@ def retries_exhausted(policy: str, cause: str) -> Stopped:
 
 async def watchers_of(context: RequestContext, prepared: PreparedRequest) -> list[ConfiguredPolicy]:
     """The policies whose `after_call` wants to see this call's reply."""
-    return [
+    watchers = [
         policy
         for policy in prepared.policies.after_call
         if await context.run_hook(policy, "watches", bool, CallView(context, prepared, policy))
     ]
+    wire = prepared.request.wire
+    if watchers and (wire.options.choices > 1 or wire.fields.get("background") == b"true"):
+        for policy in watchers:
+            if policy.is_strict:
+                message = f"The policy {policy.name} can't judge a background reply, or one with several choices."
+                raise ProxyError(400, "reply_not_judged", message, policy=policy.name)
+    return watchers
 
 
 def stream_judge(context: RequestContext, prepared: PreparedRequest) -> StreamJudge | None:

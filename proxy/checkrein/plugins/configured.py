@@ -22,6 +22,7 @@ class ConfiguredPolicy:
         self.shadow = entry.shadow
         self.limits: Sequence[Limit] = tuple(policy.limits())
         self.rates: Sequence[Rate] = tuple(policy.rates())
+        self.is_strict = policy.is_strict and not entry.shadow
         self.hook_timeout = entry.hook_timeout or policy.hook_timeout
         self._selectors = [glob_matcher(globs) if globs else None for globs in (entry.models, entry.keys, entry.teams)]
 
