@@ -109,6 +109,10 @@ class Policy(BaseModel):
     hook_timeout: ClassVar[float] = 30.0
     """How many seconds each hook may take, not counting `ask`. Raise it in a policy that waits on purpose."""
 
+    is_strict: ClassVar[bool] = False
+    """Set this if no reply may reach the agent unjudged. A request whose reply `after_call` could not see whole, such
+    as a background response, is then refused, and a stream's text waits too where the agent acts on text."""
+
     def limits(self) -> Sequence[Limit]:
         """Declares limits on spend. Asked once, when the configuration is loaded."""
         return ()
