@@ -165,6 +165,8 @@ class Session(Record):
     """Why its latest request failed, if it did."""
     unanswered_stops: int = 0
     """Stops since its last reply, in threads that never had one."""
+    untied: bool = False
+    """Whether its one call came from a client whose calls can't be tied together, so that each is a session."""
 
     @property
     def stop(self) -> Stopped | None:
