@@ -28,6 +28,9 @@ async def reread_session(context: RequestContext, request: ParsedRequest, resolv
 
 def adopt_session(context: RequestContext, resolved: ResolvedSession) -> ResolvedSession:
     """From here on, the request's writes and its outcome belong to this session."""
+    if resolved.holdouts:  # A session keeps its arm when the share is changed.
+        known = resolved.session.holdouts
+        resolved = replace(resolved, holdouts={name: known.get(name, out) for name, out in resolved.holdouts.items()})
     context.pending.resolved = resolved
     context.outcome.session = resolved.session
     context.name_session(resolved.session.id)

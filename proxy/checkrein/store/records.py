@@ -165,6 +165,12 @@ class Session(Record):
     """Why its latest request failed, if it did."""
     unanswered_stops: int = 0
     """Stops since its last reply, in threads that never had one."""
+    last_call: float = 0
+    """When its agent last made a request or got a reply. Unlike `updated`, an operator's action doesn't move it."""
+    stopped_threads: dict[int, str] = {}
+    """The reason for each thread that is stopped now, by its number."""
+    main_prompt: int = 0
+    """A checksum of the system prompt of its first thread, to tell side calls from the agent's own."""
     untied: bool = False
     """Whether its one call came from a client whose calls can't be tied together, so that each is a session."""
 
