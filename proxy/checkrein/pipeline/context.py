@@ -15,6 +15,7 @@ from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.plugins.hooks import run_hook
 from checkrein.runtime import Runtime
 from checkrein.sessions.ids import HEADER, Caller, new_id
+from checkrein.store.events import EditedText
 from checkrein.store.money import to_usd
 from checkrein.store.records import Session, Stopped
 from checkrein.telemetry.traces import RequestSpan
@@ -105,10 +106,22 @@ class RequestContext(Struct, frozen=True, kw_only=True):
         self.outcome.calls += 1
         return f"{self.id}.{self.outcome.calls}"
 
-    def record_action(self, policy: ConfiguredPolicy, action: str, message: int | None = None, saved: int = 0) -> None:
-        """Counts something that a policy did for the first time, and journals it."""
+    def record_action(
+        self,
+        policy: ConfiguredPolicy,
+        action: str,
+        message: int | None = None,
+        saved: int = 0,
+        *,
+        before: str | None = None,
+        after: str | None = None,
+    ) -> None:
+        """Counts something that a policy did for the first time, and journals it, with its texts if content is kept."""
         self.runtime.metrics.action(policy.name, action, policy.shadow)
-        self.pending.add_edit(policy.name, action, message, saved, shadow=policy.shadow)
+        text = None
+        if self.runtime.settings.journal.content and message is not None and (before, after) != (None, None):
+            text = EditedText(message, self.pending.keep_text(before), self.pending.keep_text(after))
+        self.pending.add_edit(policy.name, action, message, saved, shadow=policy.shadow, text=text)
 
     async def run_hook(
         self, policy: ConfiguredPolicy, hook: str, use: Callable[[Any], T], *arguments: object, in_thread: bool = False

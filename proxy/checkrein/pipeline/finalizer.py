@@ -134,8 +134,9 @@ async def _journal(context: RequestContext, error: ProxyError) -> None:
             id=outcome.session_id, created=now, updated=now, retention=retention, key=caller.key, team=caller.team
         )
         context.pending.resolved = ResolvedSession(session, Thread(0), tags=runtime.settings.sessions.tags)
+    message = context.pending.hide_secrets(error.message)[:500]
     event = RefusalEvent(
-        code=error.code, status=error.status, message=error.message[:500], policy=error.policy, model=outcome.model
+        code=error.code, status=error.status, message=message, policy=error.policy, model=outcome.model
     )
     # The store's failure is counted and logged where it happens. The client is better served by the first error.
     with contextlib.suppress(StoreError):

@@ -1,15 +1,20 @@
 """What a request has gathered for the store. It goes in with whichever transaction comes next, which saves commits."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from checkrein.sessions.resolver import ResolvedSession
 from checkrein.store.base import Transaction
-from checkrein.store.events import EditEvent, Event
+from checkrein.store.events import EditedText, EditEvent, Event
 from checkrein.store.journal import save_session
 from checkrein.store.records import Pin, Session, Thread
+
+
+def content_name(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
 
 
 class SessionRecords(Struct, frozen=True):
@@ -76,17 +81,30 @@ class PendingWrites(Struct):
     """New values for fields of the `Thread`."""
     has_call_event: bool = False
     """Whether the journal has the `call` event of the client's own request."""
+    hide_secrets: Callable[[str], str] = str
+    """Applied to every text that is kept with an event."""
     _taken: bool = False
 
-    def add_edit(self, policy: str, action: str, message: int | None, saved: int, *, shadow: bool) -> None:
-        last = self.events[-1] if self.events else None
-        if isinstance(last, EditEvent) and (last.policy, last.action) == (policy, action):
-            last.count += 1
-            last.tokens_saved += saved
+    def keep_text(self, text: str | None) -> str:
+        """Adds a text to the journal's contents, and returns its digest."""
+        if text is None:
+            return ""
+        content = self.hide_secrets(text).encode(errors="replace")
+        self.contents[name := content_name(content)] = content
+        return name
+
+    def add_edit(
+        self, policy: str, action: str, message: int | None, saved: int, *, shadow: bool, text: EditedText | None = None
+    ) -> None:
+        event = self.events[-1] if self.events else None
+        if isinstance(event, EditEvent) and (event.policy, event.action) == (policy, action):
+            event.count += 1
+            event.tokens_saved += saved
         else:
-            self.events.append(
-                EditEvent(policy=policy, action=action, message=message, tokens_saved=saved, shadow=shadow)
-            )
+            event = EditEvent(policy=policy, action=action, message=message, tokens_saved=saved, shadow=shadow)
+            self.events.append(event)
+        if text:
+            event.texts.append(text)
 
     def take(self) -> SessionWrites:
         assert self.resolved is not None

@@ -1,5 +1,8 @@
 """The events of a session's journal."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 from msgspec import Struct, field
 
 from checkrein.store.records import Charge
@@ -24,6 +27,35 @@ class KeptRequest(Struct, omit_defaults=True):
     """Whether the first item stands for a top-level system prompt."""
 
 
+TOOL_RESULT = "tool_result:"
+"""In a `Prompt`, this and a tool's name is the key for that tool's results."""
+
+
+class Prompt(Struct, omit_defaults=True, kw_only=True):
+    """What a call's input was made of, in tiktoken's tokens and after the policies' edits. It holds no text."""
+
+    tools: int = 0
+    system: int = 0
+    earlier: dict[str, int] = {}
+    """The messages before the model's last reply, as `system`, `user`, `assistant` and each tool's results."""
+    new: dict[str, int] = {}
+    """That reply, and what follows it."""
+    is_remote: bool = False
+    """Whether the provider holds the earlier messages."""
+    offered: list[str] = []
+    """The names of its tools, unless the thread's last answered call had the same."""
+    tools_checksum: int = 0
+    system_checksum: str = ""
+    head: str = ""
+    """A hash of its messages as the client sent them."""
+    follows: str = ""
+    """The `head` that a request with only the `earlier` messages has."""
+    extends: bool = False
+    """Whether the client sent all of the thread's last request again, unchanged."""
+    changed_by: list[str] = []
+    """The policies that changed, for this call, what had been sent before; or `configuration`."""
+
+
 class CallEvent(Event, tag="call"):
     """A request arrived, or the proxy made an extra call."""
 
@@ -43,6 +75,17 @@ class CallEvent(Event, tag="call"):
     upstream: str = ""
     asked_for: str = ""
     """Set where a policy or a fallback called another model than the client's."""
+    prompt: Prompt | None = None
+    note: str = ""
+    """With `journal.content`: the digest of the message that the proxy put at its end."""
+
+
+class EditedText(Struct, omit_defaults=True):
+    """The digests of a message's text before and after an edit. A note has no `before`, and a removal no `after`."""
+
+    message: int
+    before: str = ""
+    after: str = ""
 
 
 class EditEvent(Event, tag="edit"):
@@ -52,6 +95,8 @@ class EditEvent(Event, tag="edit"):
     count: int = 1
     tokens_saved: int = 0
     shadow: bool = False
+    texts: list[EditedText] = []
+    """With `journal.content`."""
 
 
 class StoredUsage(Struct, omit_defaults=True):
@@ -94,6 +139,19 @@ class StoredReply(Struct):
     running: bool = False
 
 
+class Tariff(Struct, array_like=True):
+    """A model's list prices in picodollars per token. They only share a charge out among its parts."""
+
+    input: int
+    cache_read: int
+    cache_write: int
+    output: int
+    cache: Literal["", "automatic", "short", "long"] = ""
+    """How the prompt was to be cached: not at all, unasked, or by marks for five minutes or an hour."""
+    fees: dict[str, int] = {}
+    """Picodollars for each tool that the provider ran."""
+
+
 class UsageEvent(Event, tag="usage"):
     """A call was settled. A session's totals are the sum of these."""
 
@@ -108,6 +166,11 @@ class UsageEvent(Event, tag="usage"):
     upstream: str = ""
     cache_would_save: int = 0
     """Picodollars that cache marks would have saved, where the request had none. A first call's write costs more."""
+    tariff: Tariff | None = None
+    called: list[str] = []
+    """The names of the tools that the reply called."""
+    error: str = ""
+    """Why it failed. A provider's own words may quote the request, so they are kept only with `journal.content`."""
 
 
 class RefusalEvent(Event, tag="refusal"):
@@ -152,3 +215,16 @@ class ConfigurationEvent(Event, tag="configuration"):
 
 
 AnyEvent = CallEvent | EditEvent | UsageEvent | RefusalEvent | PauseEvent | StopEvent | ResumeEvent | ConfigurationEvent
+
+
+def content_names(events: Iterable[Event]) -> set[str]:
+    """The digests of all the contents that these events refer to."""
+    names: set[str] = set()
+    for event in events:
+        if isinstance(event, CallEvent):
+            names.add(event.note)
+            if request := event.request:
+                names.update((request.fields, request.tools, *request.items))
+        elif isinstance(event, EditEvent):
+            names.update(name for text in event.texts for name in (text.before, text.after))
+    return names - {""}
