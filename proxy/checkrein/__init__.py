@@ -1,6 +1,7 @@
 """checkrein's API for policy authors. `checkrein.testing` runs a policy with no network."""
 
 from checkrein.api.durations import Duration, format_duration
+from checkrein.api.forecast import Forecast
 from checkrein.api.history import History, Kind, Message, Reply, Step, Tool, ToolCall
 from checkrein.api.limits import Balance, Limit, Rate, Scope, Spend
 from checkrein.api.policy import AskError, Call, Notice, Outcome, Policy
@@ -32,6 +33,7 @@ __all__ = [
     "Before",
     "Call",
     "Duration",
+    "Forecast",
     "History",
     "KeepOrder",
     "Kind",

@@ -54,6 +54,13 @@ def test_other_routes_are_judged_too(host, model):
     assert not model.requests and client.models.list().data
 
 
+def test_another_route_that_leaves_the_model_to_the_server_is_refused(host, model):
+    client = Agent(host(policies=[{"use": "models", "allow": ["gpt-4o"]}]).base_url()).client
+    with pytest.raises(ERRORS, match="not allowed"):
+        client.images.generate(prompt="A cat.")
+    assert not model.requests
+
+
 def test_a_fallback_that_is_not_allowed_is_passed_over(host, model):
     model.script = Turn(status=500)
     with ScriptedModel() as spare:

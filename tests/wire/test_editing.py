@@ -94,7 +94,7 @@ def test_each_turn_has_a_mark_where_the_turn_before_ended(api, calls):
         turn = [{"role": "assistant", "content": None}, *[{"role": "tool", "content": "ok"}] * calls]
     before = []
     for _ in range(6):
-        blocks, marks = blocks_and_marks(edited(api.add_cache_marks, body, "5m"))
+        blocks, marks = blocks_and_marks(edited(api.add_cache_marks, body, "5m", "openrouter"))
         assert blocks == blocks_and_marks(body)[0]
         assert len(marks) <= 4
         assert {0, max(len(before) - 1, 0), len(blocks) - 1} <= set(marks)
@@ -116,10 +116,10 @@ def test_a_mark_skips_thinking_and_empty_text_and_leaves_other_items_bytes():
     [
         (MESSAGES, {"cache_control": {"type": "ephemeral"}}),
         (MESSAGES, {"tools": [{"name": "a", "cache_control": {"type": "ephemeral"}}]}),
-        (CHAT, {"model": "gpt-4o"}),
+        (CHAT, {"cache_control_injection_points": [{"location": "message", "index": -1}]}),
     ],
 )
-def test_no_mark_is_added_beside_the_clients_own_or_for_another_model(api, more):
+def test_no_mark_is_added_beside_the_clients_own(api, more):
     fields = fields_of(body := {"model": "claude", "messages": [ASK], **more})
     assert not api.add_cache_marks(fields, "5m")
     assert fields == fields_of(body)
@@ -127,8 +127,11 @@ def test_no_mark_is_added_beside_the_clients_own_or_for_another_model(api, more)
 
 def test_a_tools_message_is_marked_as_a_whole_for_a_gateway_other_than_openrouter():
     result = {"role": "tool", "tool_call_id": "t", "content": "ok"}
-    body = edited(CHAT.add_cache_marks, {"model": "claude-haiku-4-5", "messages": [result]}, "5m")
+    body = edited(CHAT.add_cache_marks, {"model": "anthropic/claude-haiku-4-5", "messages": [result]}, "5m")
     assert body["messages"] == [{**result, "cache_control": {"type": "ephemeral"}}]
+    body = edited(CHAT.add_cache_marks, {**body, "messages": [result]}, "5m", "openrouter")
+    part = {"type": "text", "text": "ok", "cache_control": {"type": "ephemeral"}}
+    assert body["messages"] == [{**result, "content": [part]}]
 
 
 def test_a_message_that_only_speaks_of_marks_is_still_marked():

@@ -12,7 +12,9 @@ A stream's text reaches the client while it runs; the rest waits for `deliver`.
 """
 
 import functools
+from collections.abc import Sequence
 
+from checkrein.errors import ProxyError
 from checkrein.pipeline import call as calls
 from checkrein.pipeline.accept import accept, deliver
 from checkrein.pipeline.after_call import Withdrawal, judge_reply, retries_exhausted, stream_judge, watchers_of
@@ -22,10 +24,12 @@ from checkrein.pipeline.finalizer import RequestFinalizer
 from checkrein.pipeline.parse import parse
 from checkrein.pipeline.pause import wait_for_resume
 from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.relay import Received
 from checkrein.pipeline.session import reread_session, resolve_session
 from checkrein.pipeline.specs import agent_call, with_retry_note
 from checkrein.pipeline.stop import RunEnding, cut_short, end_run
 from checkrein.pipeline.workers import off_loop_if
+from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.store.records import Stopped
 
 
@@ -76,5 +80,19 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
                 continue
             result = verdict
             await accept(context, prepared, result)  # With no watchers, this was done when the call was settled.
+        else:
+            _refuse_unjudged(watchers, result.received)
         await deliver(context, result)
         return None
+
+
+def _refuse_unjudged(watchers: Sequence[ConfiguredPolicy], received: Received) -> None:
+    """Raises if the agent could act on a reply that a strict policy has not seen."""
+    strict = next((policy.name for policy in watchers if policy.is_strict), None)
+    if strict and received.is_running and received.succeeded:
+        message = f"The provider put the reply in the background, where the policy {strict} can't judge it."
+        raise ProxyError(400, "reply_not_judged", message, policy=strict)
+    if strict and received.errored and not received.streamed and (received.parsed.tool_calls or received.parsed.text):
+        raise ProxyError(
+            502, "upstream_error", "The upstream reported an error in the middle of its reply.", retry=True
+        )

@@ -218,6 +218,8 @@ class StreamRelay:
         self._buffering = settings.buffering
         self._continues = self._buffering is not Buffering.FOR_PROXY and bool(settings.reply.sent)
         self._buffered: list[bytes] = []
+        self._unjudged_from: int | None = None
+        """The place in `_buffered` of the first output that must not go out unless the reply is accepted."""
         self._buffers_the_rest = self._continues or self._buffering >= Buffering.ALL
         self._text_is_flowing = False
         self._reached_client = False
@@ -321,9 +323,18 @@ class StreamRelay:
             if kind in (EventKind.LAST, EventKind.ERROR):
                 self._has_ended = self._buffers_the_rest = True
                 self._errored |= kind is EventKind.ERROR
+                if kind is EventKind.ERROR and self._unjudged_from is not None:
+                    # No policy judges a failed reply, and some agents run each tool call as soon as they have it.
+                    del self._buffered[self._unjudged_from :]
+                    self._unjudged_from = None
             elif self._buffering >= Buffering.TOOL_CALLS and kind in _NOT_WITHOUT_THE_REST:
                 self._buffers_the_rest = True
             if self._buffers_the_rest or self._waits_for_output(kind):
+                is_unjudged = kind in (EventKind.TEXT, EventKind.ACTION) and self._buffering >= Buffering.TOOL_CALLS
+                if is_unjudged and self._errored:
+                    continue
+                if is_unjudged and self._unjudged_from is None:
+                    self._unjudged_from = len(self._buffered)
                 self._buffered.append(event)
                 self._text_is_flowing = False
             else:

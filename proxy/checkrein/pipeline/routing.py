@@ -1,15 +1,20 @@
 """Chooses where a call goes, and in which order its fallbacks are tried."""
 
 import logging
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from checkrein.api.verdicts import Refuse
 from checkrein.errors import ProxyError, bad_request
 from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, Target
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.verdicts import refusal_of
+from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.plugins.hooks import as_verdicts
 from checkrein.telemetry.logs import log
 from checkrein.upstream.routing import Route, choose
+from checkrein.wire.usage import BillingOptions
 
 
 async def choose_targets(context: RequestContext, spec: CallSpec) -> list[Target]:
@@ -50,27 +55,45 @@ async def _target(
     policies = runtime.policy_chain(
         context.client.caller, (*spec.asked_for, model), resolved.holdouts if resolved else {}
     )
-    for policy in policies.check_model if model else ():
-        refusals = await context.run_hook(policy, "check_model", lambda found: as_verdicts(found, Refuse), model)
-        if refusals and (refusal := refusal_of(context, policy, refusals[0])):
-            raise refusal
-    await runtime.model_registry.prepare(model, route.provider, spec.payload.billing)
     limits = policies.limits
     if spec.purpose is Purpose.WRAP_UP:
         # Time can't be held back, so the last call may begin after it has run out.
         limits = [scoped for scoped in limits if scoped.limit.unit != "duration"]
-    target = Target(
-        route=route,
-        model=model,
-        info=runtime.model_registry.info(model, route.provider),
-        quirks=runtime.experience.quirks(route.name, model),
+    target = replace(
+        await describe_target(context, route, model, spec.payload.billing),
         limits=limits,
         rates=policies.rates,
         preference=preference,
         is_clients_own=route is own_route and not preference,
     )
+    # A call that names no model gets one of the server's choosing. Only a free route, such as a listing, uses none.
+    if policies.check_model and (model or spec.payload.size(target) is not None):
+        await _check_model(context, policies.check_model, model)
     _require_price(context, spec, target)
     return target
+
+
+async def describe_target(context: RequestContext, route: Route, model: str, billing: BillingOptions) -> Target:
+    """What is known of a model at an upstream, before any policy has a say."""
+    runtime = context.runtime
+    await runtime.model_registry.prepare(model, route.provider, billing)
+    return Target(
+        route=route,
+        model=model,
+        info=runtime.model_registry.info(model, route.provider),
+        quirks=runtime.experience.quirks(route.name, model),
+        limits=(),
+        rates=(),
+        preference=0,
+        is_clients_own=False,
+    )
+
+
+async def _check_model(context: RequestContext, policies: Sequence[ConfiguredPolicy], model: str) -> None:
+    for policy in policies:
+        refusals = await context.run_hook(policy, "check_model", lambda found: as_verdicts(found, Refuse), model)
+        if refusals and (refusal := refusal_of(context, policy, refusals[0])):
+            raise refusal
 
 
 def _require_price(context: RequestContext, spec: CallSpec, target: Target) -> None:

@@ -59,10 +59,12 @@ def agent_call(
     """
     request, thread, options = prepared.request, prepared.resolved.thread, prepared.request.wire.options
     purpose = Purpose.RETRY if earlier else Purpose.AGENT
-    payload = _payload(context, prepared, purpose, earlier)
+    payload = model_payload(context, prepared, purpose, earlier)
     event, kept = (_extra_event(prepared, purpose), (0, "")) if earlier else request_event(context, prepared)
     # Where text is itself an action, or must be whole to be valid, none of it may go out early.
     text_is_data = request.wire.stream and (options.format is not None or options.choices > 1 or request.acts_in_text)
+    # An agent that offers no tools can act only on text, whether or not the table of clients knows it.
+    text_is_data |= any(policy.is_strict for policy in watchers) and not request.conversation.toolset.tools
     careful = Buffering.ALL if text_is_data else Buffering.TOOL_CALLS
     cache_seconds = _LONG_CACHE_SECONDS if payload.call_size.cache_marks == "long" else CACHE_SECONDS
     is_warm = context.runtime.reservations.store.clock() - thread.answered < cache_seconds
@@ -97,7 +99,7 @@ def with_retry_note(prepared: PreparedRequest, policy: str, reply: Reply, note: 
 def wrap_up_call(context: RequestContext, prepared: PreparedRequest, note: str, earlier: CallResult | None) -> CallSpec:
     """One last call, for the model's own final answer."""
     request, prepared = prepared.request, _with_message(prepared, "", note)
-    payload = _payload(context, prepared, Purpose.WRAP_UP, earlier)
+    payload = model_payload(context, prepared, Purpose.WRAP_UP, earlier)
     size = payload.call_size
     most = max(context.runtime.settings.stop.wrap_up_tokens, size.least_output)
     size = replace(size, output_limit=min(size.output_limit or most, most), wrap_up_tokens=0, can_repeat=False)
@@ -153,7 +155,7 @@ def _with_message(prepared: PreparedRequest, policy: str, text: str) -> Prepared
     return replace(prepared, last_message=Pin("message", policy, *address, text=f"{NOTE_MARK} {text}"))
 
 
-def _payload(
+def model_payload(
     context: RequestContext, prepared: PreparedRequest, purpose: Purpose, earlier: CallResult | None
 ) -> ModelPayload:
     request, thread = prepared.request, prepared.resolved.thread

@@ -224,7 +224,7 @@ class Api(ABC):
     def continue_from(self, fields: Fields, previous: str) -> None:  # noqa: B027
         """Names the stored reply that the request continues; none if `previous` is empty. For server-side history."""
 
-    def add_cache_marks(self, fields: Fields, ttl: str) -> bool:
+    def add_cache_marks(self, fields: Fields, ttl: str, provider: str = "") -> bool:
         """Asks the provider to cache the prompt for `5m` or `1h`, if it must be asked. Returns whether it did."""
         return False
 

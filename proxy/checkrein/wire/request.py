@@ -7,6 +7,7 @@ from typing import Any
 from checkrein.cache import Cache
 from checkrein.errors import ProxyError, bad_request
 from checkrein.wire.api import MAX_MESSAGES, Api, Fields
+from checkrein.wire.cache_marks import has_marks
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.nesting import check_depth
 from checkrein.wire.prefixes import STAND_IN, Prefix, T
@@ -135,7 +136,7 @@ class Request:
     @property
     def cache_marks(self) -> str:
         """For how long it asks the provider to cache it: `short`, `long`, or not at all."""
-        if b'"cache_control"' not in self.body:
+        if b'"cache_control"' not in self.body or not has_marks(self.fields):
             return ""
         return "long" if _LONG_TTL.search(self.body) else "short"
 

@@ -23,7 +23,6 @@ from checkrein.wire.refusals import Refusal, refused_addition
 from checkrein.wire.views import MessagePart, Options, Setting, ToolDefinition
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
-_CLAUDE = re.compile(r"(?i)claude|anthropic|\b(opus|sonnet|haiku)\b")
 _MARKABLE = ("text", "image_url")
 _SETTINGS: dict[Setting, Sequence[str]] = {
     **SAMPLING_FIELDS,
@@ -113,14 +112,12 @@ class Chat(Api):
         refusal = refused_addition(error, _LIMITS)
         return "limit_name" if refusal == "limit_field" else refusal
 
-    def add_cache_marks(self, fields: Fields, ttl: str) -> bool:
-        # Other models cache unasked, and their servers may refuse the mark.
-        model = as_text(fields.value("model"))
-        if not _CLAUDE.search(model) or has_marks(fields):
+    def add_cache_marks(self, fields: Fields, ttl: str, provider: str = "") -> bool:
+        if has_marks(fields):
             return False
-        # OpenRouter, whose names all begin like this, wants a tool's mark on a part. LiteLLM wants it on the message,
-        # and would pass one on a part to a place where Anthropic may refuse it.
-        markable = _MARKABLE if model.startswith(("anthropic/", "~anthropic/")) else (*_MARKABLE, TOOL_MESSAGE)
+        # OpenRouter wants a tool's mark on a part. LiteLLM wants it on the message, and would pass one on a part to a
+        # place where Anthropic may refuse it. Both have names like `anthropic/claude-…`, so the name can't tell.
+        markable = _MARKABLE if provider == "openrouter" else (*_MARKABLE, TOOL_MESSAGE)
         items = self.items(fields)
         first_turn = next((i for i, raw in enumerate(items) if role_of(raw) not in ("system", "developer")), len(items))
         marked = [mark_item(items, first_turn - 1, ttl, markable), mark_turns(items, ttl, markable)]

@@ -152,7 +152,7 @@ class Messages(Api):
     def output_items(self, body: Json) -> list[bytes]:
         return [dumps({"role": "assistant", "content": body["content"]})] if body["content"] else []
 
-    def add_cache_marks(self, fields: Fields, ttl: str) -> bool:
+    def add_cache_marks(self, fields: Fields, ttl: str, provider: str = "") -> bool:
         if has_marks(fields):
             return False
         items = self.items(fields)
