@@ -12,6 +12,7 @@ from checkrein.admin.search import SORTS, Filters
 from checkrein.api.durations import parse_moment
 from checkrein.cli import timeline
 from checkrein.cli.access import Access, all_events, as_json, duration_option, grant_options, with_access
+from checkrein.cli.breakdown import changes, where_tokens_went
 from checkrein.cli.options import COUNT, Command
 from checkrein.errors import bad_request
 from checkrein.telemetry.logs import printable
@@ -85,15 +86,18 @@ async def list_sessions(access: Access, sort: str | None, limit: int | None, as_
 
 @command.command()
 @click.argument("session")
+@click.option("--full", is_flag=True, help="Print the whole text before and after each edit, not only what differs.")
 @as_json
 @with_access()
-async def show(access: Access, session: str, as_json: bool) -> None:
-    """Tell, step by step, what a session spent, what each policy changed, and why it ended."""
+async def show(access: Access, session: str, full: bool, as_json: bool) -> None:
+    """Tell, step by step, what a session spent and on what, what each policy changed, and why it ended."""
     report, events = await access.session(session), await all_events(access, session)
+    breakdown = await access.breakdown(session)
     if as_json:
-        click.echo(json.dumps({**report, "events": events}))
+        click.echo(json.dumps({**report, "events": events, "breakdown": breakdown}))
     else:
-        click.echo("\n".join([*timeline.steps(events), "", *timeline.receipt(report, events)]))
+        sections = [*timeline.steps(events), *changes(events, whole=full), *where_tokens_went(breakdown)]
+        click.echo("\n".join([*sections, "", *timeline.receipt(report, events)]))
 
 
 @command.command()

@@ -1,5 +1,6 @@
 """A session in words: its receipt, and its journal step by step."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -14,13 +15,23 @@ _ACTIONS = {
     "note": "pinned a note",
     "reorder": "put results back in order",
     "retry": "withdrew the reply",
+    "retry_not_possible": "rejected the reply, but could not ask again",
+    "keep_order": "kept the calls in order",
+    "change_model": "changed the model",
+    "adjust": "changed the call's settings",
+    "refuse": "refused the call",
+    "pause": "asked for approval",
+    "wait": "delayed the call",
 }
+_PAUSE_RESULTS = {"timed_out": "not answered in time", "shutdown": "ended by a shutdown"}
+# Less is not worth a line.
+_LEAST_SAVING_USD = 0.005
 _PURPOSES = {"retry": "a retry", "wrap_up": "the final call", "ask": "asked by a policy", "other": "not a model call"}
 _RESULTS = {
     "provider_error": "the provider refused",
     "failed": "failed",
     "abandoned": "the client left",
-    "lost": "its process died; only its input is known",
+    "lost": "its process died; charged what it had reserved",
     "late": "corrects the lost call",
 }
 
@@ -64,14 +75,26 @@ def receipt(session: Report, events: Sequence[Report]) -> Iterator[str]:
         ),
         ("cost", f"{cost(session)}{of('usd')}{unpriced}{provisional}"),
     ]
+    if (saving := sum(event.get("cache_would_save_usd", 0) for event in events)) >= _LEAST_SAVING_USD:
+        rows.append(("cache", f"the `cache` policy would have saved about {describe('usd', saving)} of this"))
+    moves = Counter(move for _, move in _moves(events))
+    rows += [(what, said + _times(count)) for (what, said), count in moves.items()]
     counts: Counter[tuple[str, str, bool]] = Counter()
     saved: Counter[tuple[str, str, bool]] = Counter()
     for event in events:
-        if event["type"] == "edit":
+        if event["type"] == "edit" and not _has_own_event(event):
             kind = event["policy"], event["action"], event["shadow"]
             counts[kind] += event["count"]
             saved[kind] += event["tokens_saved"]
     rows += [("edits", _edit(*kind, count, saved[kind])) for kind, count in counts.items()]
+    problems = Counter(problem for event in events if (problem := _problem(event)))
+    rows += [(what, said + _times(count)) for (what, said), count in problems.items()]
+    for pause in session["pauses"]:
+        name = shlex.quote(session["id"])
+        rows.append(("waiting", f"until {pause['until']}, for {pause['policy']}, {pause['reason']}:"))
+        # Whoever approves must see all that is asked.
+        rows += [("", line) for line in pause["detail"].split("\n")]
+        rows.append(("", f"Answer with: checkrein sessions approve|deny {name} --pause {pause['id']}"))
     stops = [event for event in events if event["type"] == "stop" and not event["shadow"]]
     if stop := session["stop"]:
         rows.append(("stopped", _stop(stop)))
@@ -80,9 +103,57 @@ def receipt(session: Report, events: Sequence[Report]) -> Iterator[str]:
     yield from table(rows)
 
 
+def _times(count: int) -> str:
+    return f" ({count:,} times)" if count > 1 else ""
+
+
+def _has_own_event(edit: Report) -> bool:
+    return edit["action"] in ("pause", "refuse") and not edit["shadow"]
+
+
+def _problem(event: Report) -> tuple[str, str] | None:
+    """A refusal, a failure or the end of a pause, in words that are the same each time that it recurs."""
+    if event["type"] == "refusal":
+        return _refused_or_failed(event), f"{event['status']} {event['code']}"
+    if event["type"] == "usage" and event.get("error"):
+        return "failed", f"{event['upstream']}: {event['error'].partition(':')[0]}"
+    if event["type"] == "pause" and event["result"]:
+        return "paused", f"by {event['policy']}, {event['reason']}: {_pause_result(event)}"
+    return None
+
+
+def _refused_or_failed(refusal: Report) -> str:
+    return "refused" if refusal["status"] < 500 else "failed"
+
+
+def _pause_result(pause: Report) -> str:
+    return str(_PAUSE_RESULTS.get(pause["result"], pause["result"]))
+
+
+def _moves(events: Sequence[Report]) -> Iterator[tuple[int, tuple[str, str]]]:
+    """Each call that went to another model or upstream than its thread's last, by the number of its event."""
+    latest: dict[int, Report] = {}
+    failed = {event["call"] for event in events if event["type"] == "usage" and event["result"] != "ok"}
+    for call in events:
+        if call["type"] != "call" or call["purpose"] in ("ask", "other"):
+            continue
+        before = latest.get(call["thread"]) or {**call, "model": call["asked_for"] or call["model"]}
+        latest[call["thread"]] = call
+        if call["upstream"] != before["upstream"] and before["upstream"]:
+            old, new = (f"{each['model']} at {each['upstream']}" for each in (before, call))
+        elif call["model"] != before["model"]:
+            old, new = before["model"], call["model"]
+        else:
+            continue
+        if call["purpose"] and before["call"] in failed:
+            yield call["number"], ("failover", f"from {old} to {new}")
+        else:
+            yield call["number"], ("model", f"changed from {old} to {new}")
+
+
 def _edit(policy: str, action: str, shadow: bool, count: int, saved: int) -> str:
     words = _ACTIONS.get(action, action.replace("_", " "))
-    times = f" ({count} times)" if count > 1 and "{count}" not in words else ""
+    times = "" if "{count}" in words else _times(count)
     size = f", {abs(saved):,} tokens {'shorter' if saved > 0 else 'longer'}" if saved else ""
     words = words.replace("{count}", counted(count, "message"))
     return f"{policy}{' (in shadow)' if shadow else ''} {words}{times}{size}"
@@ -98,31 +169,44 @@ def steps(events: Sequence[Report]) -> Iterator[str]:
     settled = {event["call"] for event in events if event["type"] == "usage"}
     threads = len({event["thread"] for event in events} - {0}) > 1
     number = total = 0
+    moves = dict(_moves(events))
     rows = []
     for event in events:
         kind = event["type"]
+        thread = [f"thread {event['thread']}" if event["thread"] else ""] if threads else []
+        if move := moves.get(event["number"]):
+            rows.append([event["time"], *thread, *move])
         if kind == "usage":
             number += event["result"] != "late"
             total += event["tokens"]["total"]
             what, said = f"call {number}", _usage(event, calls.get(event["call"], {}), total)
         elif kind == "call" and event["call"] not in settled and event["estimated_input"]:
             what, said = "call", f"{event['model']}: in flight"
-        elif kind == "edit":
+        elif kind == "edit" and not _has_own_event(event):
             what, said = "edit", _edit(*(event[key] for key in ("policy", "action", "shadow", "count", "tokens_saved")))
         elif kind == "stop":
             what, said = "would stop" if event["shadow"] else "stop", _stop(event)
         elif kind == "refusal":
-            what, said = "refused", f"{event['status']} {event['code']}: {event['message']}"
+            what, said = _refused_or_failed(event), f"{event['status']} {event['code']}: {event['message']}"
+        elif kind == "pause":
+            what, said = "pause", _pause_result(event) if event["result"] else _stop(event)
         elif kind == "resume":
-            more = ", ".join(f"{amount:,} {unit}" for unit, amount in event["granted"].items())
-            what, said = "resume", f"by an operator{f', who granted {more}' if more else ''}"
+            what, said = "resume", _resume(event["granted"])
         elif kind == "configuration":
             what, said = "change", f"the policies that edit are now: {', '.join(event['policies']) or 'none'}"
         else:
             continue
-        thread = [f"thread {event['thread']}" if event["thread"] else ""] if threads else []
         rows.append([event["time"], *thread, what, said])
     yield from table(rows)
+
+
+def _resume(granted: Report) -> str:
+    deeds = [
+        f"{verb} {', '.join(amounts)}"
+        for verb, sign in (("granted", 1), ("took back", -1))
+        if (amounts := [f"{abs(amount):,} {unit}" for unit, amount in granted.items() if amount * sign > 0])
+    ]
+    return f"by an operator, who {' and '.join(deeds)}" if deeds else "by an operator"
 
 
 def _usage(usage: Report, call: Report, total: int) -> str:
@@ -131,6 +215,7 @@ def _usage(usage: Report, call: Report, total: int) -> str:
         _PURPOSES.get(call.get("purpose", "")),
         _RESULTS.get(usage["result"]),
         f"status {usage['status']}" if usage["status"] not in (None, 200) else None,
+        usage.get("error"),
         f"output limited to {call['output_limit']:,}" if call.get("output_limit") else None,
         "estimated" if usage["estimated"] else None,
         "provisional price" if usage["provisional"] else None,

@@ -120,7 +120,8 @@ class RequestContext(Struct, frozen=True, kw_only=True):
         self.runtime.metrics.action(policy.name, action, policy.shadow)
         text = None
         if self.runtime.settings.journal.content and message is not None and (before, after) != (None, None):
-            text = EditedText(message, self.pending.keep_text(before), self.pending.keep_text(after))
+            is_past = self.pending.resolved is not None and message < self.pending.resolved.seen
+            text = EditedText(message, self.pending.keep_text(before), self.pending.keep_text(after), is_past)
         self.pending.add_edit(policy.name, action, message, saved, shadow=policy.shadow, text=text)
 
     async def run_hook(

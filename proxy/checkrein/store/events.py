@@ -86,6 +86,8 @@ class EditedText(Struct, omit_defaults=True):
     message: int
     before: str = ""
     after: str = ""
+    is_past: bool = False
+    """Whether the message came with an earlier request."""
 
 
 class EditEvent(Event, tag="edit"):

@@ -1,0 +1,110 @@
+"""Where a session's tokens went, and what the proxy changed in it, in words."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from checkrein.admin.reports import Report
+from checkrein.budget.wording import describe
+from checkrein.cli.timeline import counted, table
+from checkrein.telemetry.logs import printable
+
+_PARTS = {
+    "system": "system prompt",
+    "tools": "tool definitions",
+    "user": "user messages",
+    "assistant": "the model's replies, sent again",
+    "tool_result": "results of unnamed tools",
+    "output": "output",
+}
+_SHOWN_LINES = 12
+_SHOWN_COLUMNS = 200
+# The time that a comparison takes grows with the square of this.
+_MOST_COMPARED_LINES = 2_000
+
+
+def where_tokens_went(breakdown: Report) -> Iterator[str]:
+    parts, misses = breakdown["parts"], breakdown["cache_misses"]
+    if not parts:
+        return
+    unit = "usd" if any(part["usd"] for part in parts) else "tokens"
+    whole = sum(part[unit] for part in parts)
+    rows = [
+        (
+            f"results of {part['tool']}" if part["tool"] else _PARTS.get(part["part"], part["part"]),
+            f"{part['tokens']:,}",
+            describe("usd", part["usd"]) if unit == "usd" else "",
+            f"{part[unit] / whole:.0%}",
+        )
+        for part in parts
+    ]
+    yield ""
+    yield from table([("Where the tokens went", "TOKENS", "COST" if unit == "usd" else "", "SHARE"), *rows], (1, 2, 3))
+    if unsplit := breakdown["unsplit_calls"]:
+        yield f"The input of {counted(unsplit, 'call')} has no known parts, and is counted as user messages."
+    if unused := breakdown["unused_tools"]:
+        yield printable(f"Offered and never called: {', '.join(unused)}")
+    if misses:
+        price = sum(miss["usd"] for miss in misses)
+        yield ""
+        yield f"Cache misses: {len(misses):,}" + (
+            f", which cost {describe('usd', price)} more than hits" if price else ""
+        )
+        rows = [
+            (
+                f"call {miss['number']}",
+                f"{miss['tokens']:,} tokens",
+                describe("usd", miss["usd"]) if price else "",
+                miss["detail"],
+            )
+            for miss in misses
+        ]
+        yield from table(rows, (1, 2))
+
+
+def changes(events: Sequence[Report], *, whole: bool) -> Iterator[str]:
+    """Each edit's texts, with the lines that differ marked. Unless `whole`, only the first of those are shown."""
+    lines: list[str] = []
+    for event in events:
+        if event["type"] == "call" and event.get("note"):
+            purpose = "the final call" if event["purpose"] == "wrap_up" else "a retry"
+            lines += ["", f"{event['time']}  the note for {purpose}", *_texts(None, event["note"], whole=whole)]
+        for text in event.get("texts", ()):
+            policy = f"{event['policy']}{' (in shadow)' if event['shadow'] else ''}"
+            lines += ["", f"{event['time']}  {policy}: {event['action']}, message {text['message'] + 1}"]
+            lines += _texts(text["before"], text["after"], whole=whole)
+    if lines:
+        yield from ("", "What the proxy changed", *map(printable, lines[1:]))
+
+
+def _texts(before: Report | None, after: Report | None, *, whole: bool) -> Iterator[str]:
+    old, new = (text["text"].split("\n") if text else [] for text in (before, after))
+    kept_old, kept_new = _common_lines(old, new)
+    for text, label, mark, lines, kept in (
+        (before, "before" if after else "removed", "-", old, kept_old),
+        (after, "after" if before else "added", "+", new, kept_new),
+    ):
+        if text is None:
+            continue
+        yield f"  {label} ({'the model saw this' if text['seen'] else 'the model did not see this'}):"
+        shown = [at for at in range(len(lines)) if whole or at not in kept][: None if whole else _SHOWN_LINES]
+        for at in shown:
+            is_cut = not whole and len(lines[at]) > _SHOWN_COLUMNS
+            yield f"    {' ' if at in kept else mark} {lines[at][:_SHOWN_COLUMNS] + '…' if is_cut else lines[at]}"
+        if len(shown) < len(lines):
+            changed = len(lines) - len(kept) - len(shown)
+            more = f"{counted(changed, 'more changed line')} and " if changed else ""
+            yield f"    … {more}{counted(len(kept), 'unchanged line')}; --full shows them"
+        if whole and text["cut"]:
+            yield f"    … {counted(text['cut'], 'more character')}; `sessions export` has them"
+
+
+def _common_lines(old: Sequence[str], new: Sequence[str]) -> tuple[set[int], set[int]]:
+    """The places, in each text, of the lines that the edit left alone."""
+    if max(len(old), len(new)) > _MOST_COMPARED_LINES:
+        both = set(old) & set(new)
+        return {at for at, line in enumerate(old) if line in both}, {at for at, line in enumerate(new) if line in both}
+    blocks = difflib.SequenceMatcher(None, old, new).get_matching_blocks()
+    return (
+        {block.a + at for block in blocks for at in range(block.size)},
+        {block.b + at for block in blocks for at in range(block.size)},
+    )
