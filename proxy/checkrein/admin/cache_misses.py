@@ -42,7 +42,7 @@ class CacheMiss(NamedTuple):
 
 def cache_misses(calls: Sequence[SettledCall]) -> list[CacheMiss]:
     misses = [miss for before, since in _successions(calls) if (miss := _miss(before, since))]
-    # Not every server of a model has the cache that its maker has. One that misses for no reason, and never hits, has none.
+    # A model may be served without its maker's cache. An upstream that never hits, even when it could, has none.
     in_use = {_cache_of(call) for call in calls if call.charge.cache_read or call.charge.cache_write}
     absent = {_cache_of(miss.call) for miss in misses if miss.cause is _UNKNOWN} - in_use
     return [miss for miss in misses if _cache_of(miss.call) not in absent]

@@ -125,7 +125,8 @@ class PinEditor:
         self._own[_slot(pin)] = pin
         self._added.append((message.index, pin))
         self._pins.append(pin)
-        self._context.record_action(policy, action, message.index, saved)
+        before, after = None if action == "note" else message.text, None if action == "remove" else text
+        self._context.record_action(policy, action, message.index, saved, before=before, after=after)
 
     def _note(self, note: Note) -> None:
         resolved, key = self._prepared.resolved, note.key or note.text

@@ -14,12 +14,11 @@ from checkrein.conversation.builder import PER_MESSAGE, framed_tokens
 from checkrein.pipeline.accept import reply_records
 from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, StreamJudge
 from checkrein.pipeline.context import RequestContext
-from checkrein.pipeline.journal import request_event
+from checkrein.pipeline.journal import extra_event, request_event
 from checkrein.pipeline.payload import ModelPayload
 from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.pipeline.relay import Buffering
 from checkrein.plugins.configured import ConfiguredPolicy
-from checkrein.store.events import CallEvent
 from checkrein.store.records import Pin
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Fields
@@ -60,7 +59,7 @@ def agent_call(
     request, thread, options = prepared.request, prepared.resolved.thread, prepared.request.wire.options
     purpose = Purpose.RETRY if earlier else Purpose.AGENT
     payload = model_payload(context, prepared, purpose, earlier)
-    event, kept = (_extra_event(prepared, purpose), (0, "")) if earlier else request_event(context, prepared)
+    event, kept = (extra_event(context, prepared, purpose), (0, "")) if earlier else request_event(context, prepared)
     # Where text is itself an action, or must be whole to be valid, none of it may go out early.
     text_is_data = request.wire.stream and (options.format is not None or options.choices > 1 or request.acts_in_text)
     # An agent that offers no tools can act only on text, whether or not the table of clients knows it.
@@ -109,7 +108,7 @@ def wrap_up_call(context: RequestContext, prepared: PreparedRequest, note: str, 
         asked_for=(request.wire.model, request.model),
         clients_model=request.model,
         payload=replace(payload, call_size=size),
-        event=_extra_event(prepared, Purpose.WRAP_UP),
+        event=extra_event(context, prepared, Purpose.WRAP_UP),
         tokens_saved=prepared.tokens_saved,
         last_upstream=prepared.resolved.thread.upstream,
         can_fail_over=not request.conversation.partial,
@@ -137,12 +136,8 @@ def question_call(
         asked_for=(asked_for,) if asked_for else (request.wire.model, request.model),
         clients_model=request.model,
         payload=payload,
-        event=_extra_event(prepared, Purpose.ASK),
+        event=extra_event(context, prepared, Purpose.ASK),
     )
-
-
-def _extra_event(prepared: PreparedRequest, purpose: Purpose) -> CallEvent:
-    return CallEvent(call="", api=prepared.request.wire.api.name, model="", purpose=purpose.value)
 
 
 def _quote(call: ToolCall) -> str:
