@@ -141,7 +141,7 @@ class StoredReply(Struct):
     running: bool = False
 
 
-class Tariff(Struct, array_like=True):
+class Tariff(Struct, array_like=True, frozen=True):
     """A model's list prices in picodollars per token. They only share a charge out among its parts."""
 
     input: int
