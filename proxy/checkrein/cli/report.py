@@ -15,6 +15,7 @@ from rich.text import Text
 
 from checkrein.admin.reports import Report
 from checkrein.budget.wording import describe
+from checkrein.cli import holdout_table
 from checkrein.cli.access import Access, with_access
 from checkrein.cli.timeline import counted
 from checkrein.telemetry.logs import printable
@@ -35,15 +36,30 @@ _UNLIMITED_WIDTH = 100_000
 @click.option("--key", metavar="NAME", help="Only this caller's.")
 @click.option("--team", metavar="NAME", help="Only this team's.")
 @click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, help="Only those with this tag. May be repeated.")
+@click.option(
+    "--holdout",
+    metavar="POLICY",
+    help="Compare the sessions that had this policy with those held out from it. By default, all that are stored.",
+)
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", help="Default: table.")
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
 @with_access()
-async def command(access: Access, form: str, as_json: bool, tags: tuple[str, ...], **given: str | None) -> None:
+async def command(
+    access: Access, form: str, as_json: bool, tags: tuple[str, ...], holdout: str | None, **given: str | None
+) -> None:
     """Show what was spent, by day, model, upstream, key, team or tag. Days are UTC."""
     parameters = [(name, value) for name, value in given.items() if value is not None]
-    report = await access.report([*parameters, *(("tag", tag) for tag in tags)])
+    parameters += [("tag", tag) for tag in tags]
+    if holdout == "":
+        raise click.BadParameter("name a policy or a list, such as lean.", param_hint="--holdout")
+    report = await (access.holdout(holdout, parameters) if holdout else access.report(parameters))
     if as_json or form == "json":
         click.echo(json.dumps(report))
+    elif holdout and form == "csv":
+        click.echo(holdout_table.as_csv(report), nl=False)
+        click.echo(printable(report["summary"]), err=True)
+    elif holdout:
+        click.echo("\n".join(holdout_table.as_lines(report)))
     elif form == "csv":
         click.echo(_csv(report), nl=False)
         click.echo(_period(report), err=True)
