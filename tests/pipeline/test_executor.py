@@ -1,9 +1,11 @@
 """Every kind of call goes through one executor, and so gets the same credentials, reservations and timing."""
 
-from aiohttp import web
+import time
+import types
 
 from tests.support.agent import Agent
 from tests.support.model import ScriptedModel, Turn
+from tests.support.proxy import wait_until
 
 POLICIES = """
 from checkrein import Note, Policy, Retry
@@ -48,3 +50,15 @@ def test_a_question_after_the_call_does_not_wait_for_that_calls_reservation(host
     limit = {"max_tokens": 16_000} if way[0] == "messages" else {}
     assert Agent(proxy.base_url("s"), *way, **limit).hear("Go.").call().text == "Done."
     assert proxy.session("s")["tokens"]["total"] == sum(map(sum, model.billed)) and len(model.calls) == 2
+
+
+def test_the_time_that_an_embedding_takes_is_not_the_proxys_overhead(host, model, monkeypatch):
+    # The provider takes an hour by the clock, which no slowness of this machine could add up to.
+    real = time.monotonic
+    clock = types.SimpleNamespace(monotonic=lambda: real() + 3_600 * len(model.billed), time=time.time)
+    for module in ("exchange", "finalizer"):
+        monkeypatch.setattr(f"checkrein.pipeline.{module}.time", clock)
+    proxy = host()
+    Agent(proxy.base_url("s")).client.embeddings.create(model="text-embedding-3-small", input="Hi.")
+    wait_until(lambda: proxy.metric("overhead_seconds_count"))
+    assert proxy.metric("overhead_seconds_sum") < 600 and proxy.metric("upstream_duration_seconds_sum") >= 3_600

@@ -66,11 +66,10 @@ def test_sessions_have_rates_of_their_own(paced):
 @pytest.mark.parametrize("limit", [{"tokens": 10_000}, {"usd": 0.025}])
 def test_what_a_call_really_used_counts(paced, model, limit):
     # At gpt-4o's $2.50 for a million tokens in, 4,000 cost a cent.
-    model.script, proxy = Turn("Hello.", input=4_700, output=1), paced(**limit, max_wait=0)
-    hello(proxy)
-    hello(proxy)
-    model.script = Turn("Hello.", input=700, output=1)
-    hello(proxy)
+    proxy = paced(**limit, scope="global", max_wait=0)
+    for session, billed in [("a", 4_700), ("b", 4_700), ("c", 700)]:
+        model.script = Turn("Hello.", input=billed, output=1)
+        assert Agent(proxy.base_url(session), max_tokens=16).hear("Hi.").call().text == "Hello."
     assert refusal(proxy).status_code == 429
 
 

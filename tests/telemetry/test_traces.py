@@ -12,6 +12,8 @@ from checkrein.errors import SetupError
 from checkrein.store.records import Charge
 from checkrein.telemetry import traces
 from checkrein.telemetry.traces import start_tracing
+from tests.support.agent import Agent
+from tests.support.model import Turn
 from tests.support.otlp import Receiver
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -153,3 +155,33 @@ def test_a_receiver_that_hangs_holds_up_neither_spans_nor_the_shutdown(receiver,
                 for thread in threading.enumerate():
                     if thread.name == "flush traces":
                         thread.join()
+
+
+def test_the_spans_of_real_calls_have_the_journals_tokens_and_no_content(receiver, host, model, way):
+    model.script = [Turn("Private reply.", [("search", {"q": "private"})], cached=40, input=100), Turn("Private end.")]
+    proxy = host(policies=[{"use": "budget", "calls": 2}])
+    agent = Agent(proxy.base_url("s"), *way, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"}).hear("Private task.")
+    agent.run()
+    assert "Stopped" in agent.hear("Private more.").call().text
+    charges = [event["tokens"] for event in proxy.events("s", "usage")]
+    proxy.restart()  # A proxy sends its last spans when it ends.
+    calls, requests = ([span for span in receiver.spans if span.kind == kind] for kind in ("CLIENT", "SERVER"))
+    counts = [tuple(span.attributes[f"gen_ai.usage.{kind}_tokens"] for kind in ("input", "output")) for span in calls]
+    assert counts == model.billed and counts == [(each["total"] - each["output"], each["output"]) for each in charges]
+    assert [span.parent for span in calls] == [span.id for span in requests[:2]]
+    assert {(span.trace, span.parent) for span in requests} == {(TRACE, PARENT)}
+    assert requests[2].attributes["checkrein.stop.policy"] == "budget"
+    assert not any(b"rivate" in body for _, _, body in receiver.requests)
+
+
+def test_calls_are_answered_while_the_receiver_hangs(receiver, host, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
+        monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "1")
+        monkeypatch.setattr(traces, "FLUSH_SECONDS", 0.1)
+        agent = Agent(host().base_url("s"))
+        agent.hear("First.").call()
+        silent.settimeout(20)
+        with silent.accept()[0]:  # The export has begun, and is never answered.
+            assert [agent.hear(f"Call {number}.").call().text for number in range(3)] == ["Hello."] * 3

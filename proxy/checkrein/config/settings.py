@@ -280,6 +280,8 @@ class Settings(Section):
     messages, Google for gemini."""
     upstream_timeout: Duration = Field(default=600, gt=0)
     """How long a provider may stay silent, or a client may leave a stream unread."""
+    large_requests_mb: int = Field(default=128, ge=1)
+    """How many MiB of requests over 2 MiB are served at once. Further ones wait. Memory use is about four times it."""
     store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
     """`sqlite:///path`, `redis://…` or `memory`. Default: SQLite in the state folder."""
     lease: Duration = Field(default=15, ge=0.5)

@@ -1,10 +1,10 @@
 """The routes that agents call: who is calling, for which session, and on which API."""
 
 import functools
-import hashlib
 
 from aiohttp import web
 
+from checkrein.admin.own_budget import own_budget
 from checkrein.errors import ProxyError, bad_request
 from checkrein.pipeline.abandoned import AbandonedCalls
 from checkrein.pipeline.context import ClientRequest, RequestContext
@@ -14,12 +14,13 @@ from checkrein.pipeline.other_routes import handle_other_route
 from checkrein.pipeline.parse import read_session_id
 from checkrein.pipeline.workers import off_loop_if
 from checkrein.runtime import Runtime
+from checkrein.server.admission import Admission, Admissions
 from checkrein.server.array_writer import ArrayResponseWriter
 from checkrein.server.bodies import read_body
+from checkrein.server.callers import Callers
 from checkrein.server.request_path import RequestPath
 from checkrein.server.response_writer import HttpResponseWriter
-from checkrein.sessions.ids import Caller
-from checkrein.upstream.http import CREDENTIAL_HEADERS
+from checkrein.sessions.ids import Caller, stated_id
 from checkrein.upstream.interface import HOP_HEADERS, Headers
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.gemini.urls import streams_an_array
@@ -31,30 +32,23 @@ _NOT_FORWARDED_PREFIXES = ("x-checkrein-", "x-forwarded-", "x-original-", "x-rew
 _usual_path = functools.lru_cache(1_024)(RequestPath)
 
 
-def _fingerprint(key: str) -> bytes:
-    """Keys are looked up by their hash, so that the time of a look-up says nothing about them."""
-    return hashlib.sha256(key.encode(errors="replace")).digest()
-
-
 class ProviderRoutes:
     """Checks a request's caller, reads its body, and hands it to the pipeline."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, admissions: Admissions) -> None:
         self.runtime = runtime
+        self._admissions = admissions
         self._abandoned = AbandonedCalls()
-        self._callers = {_fingerprint(key.key): Caller(key.name, key.team) for key in runtime.settings.keys}
-
-    def _caller(self, request: web.BaseRequest) -> Caller:
-        if not self.runtime.settings.requires_keys:
-            return Caller()
-        given = [*(request.headers.get(name, "") for name in CREDENTIAL_HEADERS), request.query.get("key", "")]
-        for value in map(str.strip, given):
-            key = value[7:].strip() if value[:7].lower() == "bearer " else value
-            if key and (caller := self._callers.get(_fingerprint(key))):
-                return caller
-        raise ProxyError(401, "invalid_api_key", "This proxy needs one of its own `keys` as the API key.")
+        self._callers = Callers(runtime)
 
     async def serve(self, request: web.BaseRequest, *, draining: bool) -> web.StreamResponse:
+        admission = Admission(self._admissions, self.runtime.settings.upstream_timeout)
+        try:
+            return await self._serve(request, admission, draining)
+        finally:
+            admission.keep_only(0)
+
+    async def _serve(self, request: web.BaseRequest, admission: Admission, draining: bool) -> web.StreamResponse:
         runtime, url = self.runtime, request.rel_url
         path = _usual_path(url.raw_path) if len(url.raw_path) < 300 else RequestPath(url.raw_path)
         api = path.model_api or path.family(request.headers, url.query)
@@ -64,8 +58,10 @@ class ProviderRoutes:
         caller = Caller()
         try:
             _refuse_misuse(request, path, draining)
-            caller = self._caller(request)
-            body = await read_body(request, runtime.settings.upstream_timeout)
+            caller = await self._callers.identify(request)
+            if path.own_route is not None:
+                return await self._serve_own_route(request, path, caller)
+            body = await read_body(request, runtime.settings.upstream_timeout, admission=admission)
         except ProxyError as error:
             client = ClientRequest(api=api, body=b"", caller=caller, headers=request.headers, prefix=path.session)
             context = RequestContext.begin(runtime, client, writer)
@@ -91,6 +87,14 @@ class ProviderRoutes:
             )
             await self._abandoned.serve(runtime, client, writer, handle if is_model_call else handle_other_route)
         return web.Response(status=499) if writer.response is None else writer.response
+
+    async def _serve_own_route(self, request: web.BaseRequest, path: RequestPath, caller: Caller) -> web.Response:
+        if (request.method, path.own_route) != ("GET", "budget"):
+            raise ProxyError(404, "not_found", "The only route under /checkrein is GET /checkrein/budget.")
+        runtime = self.runtime
+        stated = stated_id(caller, runtime.settings.sessions.fixed, path.session, request.headers, runtime.table)
+        report = await own_budget(runtime, caller, stated.session if stated else None)
+        return web.json_response(report, headers={"Cache-Control": "no-store"})
 
 
 def _refuse_misuse(request: web.BaseRequest, path: RequestPath, draining: bool) -> None:

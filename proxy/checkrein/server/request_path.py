@@ -32,6 +32,8 @@ class RequestPath:
         names_version = bool(self._segments and VERSION.fullmatch(self._segments[0]))
         self._versioned = ["v1", *self._segments] if start and not names_version else self._segments
         self.is_root = not self._segments
+        self.own_route = "/".join(self._segments[1:]) if self._segments[:1] == ["checkrein"] else None
+        """What follows `/checkrein/`. The proxy answers these itself."""
         self.model_api: Api | None = None
         """The API whose model calls have such a path."""
         self._endpoint = Endpoint()

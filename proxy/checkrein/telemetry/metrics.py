@@ -78,6 +78,7 @@ class Metrics:
         self.upstream_duration = histogram("upstream_duration", "Time from calling a provider to its last byte.", _SLOW)
         self.first_token = histogram("first_token", "Time from calling a provider to a stream's first output.", _SLOW)
         self.in_flight = gauge("in_flight_requests", "Requests being served.")
+        self.large_requests_waiting = gauge("large_requests_waiting", "Large requests that are waiting for room.")
         self.paused_calls = gauge("paused_calls", "Calls that are waiting for a person's answer.")
 
     def _describe(self, name: str, kind: str, labels: Sequence[str], meaning: str) -> str:
