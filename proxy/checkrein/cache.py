@@ -1,5 +1,7 @@
 """A cache bounded by bytes."""
 
+import random
+import threading
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -9,34 +11,46 @@ _ENTRY_BYTES = 200
 
 
 class Cache(Generic[K, V]):
-    """Keeps what was used lately, in two generations: when the young one is full, the old one is dropped.
+    """When it is full, it drops entries at random.
 
-    A hit costs one dictionary look-up, and a race between threads can lose an entry but not corrupt one.
+    Agents take turns, so with a few more of them than fit, the least recently used entry is always the one that is
+    needed next, and dropping that would make every look-up miss. At random, hits fall off gradually.
     """
 
     def __init__(self, max_bytes: int) -> None:
-        self._generation_bytes = max_bytes // 2
-        self._young: dict[K, tuple[V, int]] = {}
-        self._old: dict[K, tuple[V, int]] = {}
+        self._max_bytes = max_bytes
+        self._values: dict[K, V] = {}
+        self._places: dict[K, int] = {}
+        self._entries: list[tuple[K, int]] = []
+        """Each key with its size, at its place."""
         self._bytes = 0
-
-    def get(self, key: K) -> V | None:
-        if entry := self._young.get(key):
-            return entry[0]
-        if entry := self._old.get(key):
-            self.put(key, *entry)
-            return entry[0]
-        return None
+        self._lock = threading.Lock()
+        self.get = self._values.get
 
     def put(self, key: K, value: V, size: int) -> None:
-        if size > self._generation_bytes:
-            self.discard(key)
-            return
-        self._bytes += size + _ENTRY_BYTES
-        if self._bytes > self._generation_bytes:
-            self._old, self._young, self._bytes = self._young, {}, size + _ENTRY_BYTES
-        self._young[key] = value, size
+        size += _ENTRY_BYTES
+        with self._lock:
+            self._remove(key)
+            if size > self._max_bytes // 2:
+                return
+            self._bytes += size
+            while self._bytes > self._max_bytes:
+                self._remove(random.choice(self._entries)[0])
+            self._values[key] = value
+            self._places[key] = len(self._entries)
+            self._entries.append((key, size))
 
     def discard(self, key: K) -> None:
-        self._young.pop(key, None)
-        self._old.pop(key, None)
+        with self._lock:
+            self._remove(key)
+
+    def _remove(self, key: K) -> None:
+        place = self._places.pop(key, None)
+        if place is None:
+            return
+        del self._values[key]
+        self._bytes -= self._entries[place][1]
+        last = self._entries.pop()
+        if place < len(self._entries):
+            self._entries[place] = last
+            self._places[last[0]] = place

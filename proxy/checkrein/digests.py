@@ -1,7 +1,9 @@
-"""Hashes of text that ignore what doesn't matter for a comparison."""
+"""Hashes of content: `digest` for what is stored and compared, `content_key` for caches."""
 
 import hashlib
 import json
+
+from blake3 import blake3
 
 _LONGEST_ARGUMENTS = 1 << 20
 _canonical = json.JSONEncoder(sort_keys=True).encode
@@ -9,6 +11,15 @@ _canonical = json.JSONEncoder(sort_keys=True).encode
 
 def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:24]
+
+
+def content_key(*parts: str | bytes | memoryview) -> bytes:
+    """Stands for these parts in a cache, which then need not keep them alive. Several times as fast as `digest`."""
+    hasher = blake3()
+    for part in parts:
+        raw = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
+        hasher.update(b"%d:" % len(raw)).update(raw)
+    return hasher.digest(16)
 
 
 def parsed_arguments(arguments: str) -> object:

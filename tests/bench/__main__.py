@@ -17,6 +17,7 @@ from checkrein.cli.serve import raise_file_limit
 from tests.bench.loads import LOADS, Conversation, Load, Timings, call, output
 from tests.bench.reports import reports
 from tests.bench.rig import POLICIES, Measured, Rig, measure, new_client
+from tests.bench.scale import added, large, live, replicas
 from tests.support.data import FOLDER
 from tests.support.proxy import CHECKREIN, Proxy, clean_environment
 
@@ -162,7 +163,10 @@ async def replay(rig, options):
         print(f"replay {count} runs under {policies}: {took}, {peak / 1e6:.0f} MB")
 
 
-PARTS = {part.__name__: part for part in (cpu, latency, start, memory, streams, size, reports, replay)}
+PARTS = {
+    part.__name__: part
+    for part in (cpu, latency, start, memory, streams, size, live, large, replicas, added, reports, replay)
+}
 
 
 def main():
@@ -171,6 +175,7 @@ def main():
     parser.add_argument("--litellm", metavar="PROGRAM", help="also measure LiteLLM's proxy, from litellm[proxy]")
     parser.add_argument("--loads", nargs="+", default=list(LOADS), choices=list(LOADS))
     parser.add_argument("--named", action="store_true", help="in `cpu`, each client names its session")
+    parser.add_argument("--runs", nargs="+", type=int, default=[20, 200, 1_000], help="in `live`, how many runs")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     raise_file_limit()

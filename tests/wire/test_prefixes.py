@@ -14,9 +14,9 @@ from checkrein.wire import APIS
 TABLE = ClientTable()
 
 
-def read(conversation_reader, body):
+def read(conversation_reader, body, api="chat"):
     try:
-        request = conversation_reader.request(APIS["chat"], body)
+        request = conversation_reader.request(APIS[api], body)
         seen = conversation_reader.conversation(request)
     except ProxyError as error:
         return None, error.message
@@ -43,3 +43,33 @@ def test_a_growing_history_reads_as_if_it_were_new(layout):
         if chance.random() < 0.2:
             del messages[1:3]
     assert shortened == 40
+
+
+def test_a_history_whose_cache_marks_move_is_still_read_from_where_it_ended():
+    def body(turns):
+        messages = [
+            {"role": role, "content": f"{role} {n}. " * 500} for n in range(turns) for role in ("user", "assistant")
+        ][:-1]
+        for marked in messages[-3::2]:
+            marked["content"] = [{"type": "text", "text": marked["content"], "cache_control": {"type": "ephemeral"}}]
+        return json.dumps({"model": "m", "messages": messages, "system": "Be brief."}).encode()
+
+    conversation_reader = ConversationReader(TABLE)
+    for turns in range(3, 12):
+        request, seen = read(conversation_reader, body(turns), "messages")
+        assert seen == read(ConversationReader(TABLE), body(turns), "messages")[1]
+        assert turns == 3 or len(request.prefix.spans) == 2 * turns - 6
+
+
+def test_histories_that_differ_only_in_their_first_byte_are_told_apart():
+    searched = step("search", {}, "Nothing.")
+
+    def body(first, steps):
+        messages = [user(f"{first} " + "Go. " * 4_000), *searched * steps]
+        return json.dumps({"model": "m", "messages": messages}).encode()
+
+    conversation_reader = ConversationReader(TABLE)
+    for steps in range(3):
+        for first in "ab":
+            request, seen = read(conversation_reader, body(first, steps))
+            assert seen[2][0].text[0] == first and (request.prefix is not None) == (steps > 0)

@@ -7,7 +7,7 @@ is known to be noise is left out.
 import re
 
 from checkrein.cache import Cache
-from checkrein.digests import digest, parsed_arguments
+from checkrein.digests import content_key, digest, parsed_arguments
 
 # How long a call took is noise, but how long a job has run is progress to the agent that polls it, and a
 # benchmark's time is its result. The first is nearly always a fraction, or follows a word such as "took", so other
@@ -96,12 +96,12 @@ _FRAMING = frozenset(
 _LONGEST_ECHOED = 400
 _LONGEST_ERROR = 8_000
 
-_digests: Cache[int, str] = Cache(4 << 20)
+_digests: Cache[bytes, str] = Cache(4 << 20)
 
 
 def outcome_digest(result: str, call_id: str) -> str:
     """Equal for results that differ only in noise: timings, addresses, ids, and what a client adds to each."""
-    key = hash((result, call_id))
+    key = content_key(result, call_id)
     known = _digests.get(key)
     if known is None:
         known = digest(_essence(result, call_id))
@@ -115,7 +115,7 @@ def error_digest(result: str, call_id: str, arguments: str | None) -> str:
     "a.txt: no such file" from `cat a.txt` is the same error as "b.txt: no such file" from `cat b.txt`, but "13 failed"
     is not "14 failed". Where the client dropped the call, so that `arguments` is None, any figure may be a quote.
     """
-    key = hash((result, call_id, arguments))
+    key = content_key(result, call_id, "" if arguments is None else f"={arguments}")
     known = _digests.get(key)
     if known is None:
         text = _essence(result, call_id)

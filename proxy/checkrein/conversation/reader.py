@@ -10,6 +10,7 @@ from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.segments import Segment, segments
 from checkrein.conversation.tool_calls import find_action, split_echo, text_action, tool_call
+from checkrein.digests import content_key
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Api
 from checkrein.wire.call_ids import NamedResult
@@ -44,7 +45,7 @@ class ConversationReader:
 
     def __init__(self, table: ClientTable) -> None:
         self.table = table
-        self._segments: Cache[tuple[str, bytes], tuple[Segment, ...]] = Cache(12 << 20)
+        self._segments: Cache[bytes, tuple[Segment, ...]] = Cache(16 << 20)
         self._prefixes: Prefixes[Conversation] = Prefixes()
         self._toolsets: Cache[tuple[str, bytes, bool], ToolSet] = Cache(4 << 20)
 
@@ -52,28 +53,32 @@ class ConversationReader:
         return Request(api, body, self._prefixes.find(api.name, body), endpoint)
 
     def unseen_bytes(self, request: Request) -> int:
-        api, items = request.api.name, request.items[len(request.prefix.items) if request.prefix else 0 :]
-        return sum(len(raw) + 100 for raw in items if self._segments.get((api, raw)) is None)
+        api, items = request.api.name, request.items[len(request.prefix.spans) if request.prefix else 0 :]
+        return sum(len(raw) + 100 for raw in items if self._segments.get(content_key(api, raw)) is None)
 
     def conversation(self, request: Request, earlier: RemoteHistory | None = None, seed: str = "") -> Conversation:
         """`seed` names the history at the provider, if there is one."""
         api, toolset = request.api.name, self._toolset(request)
         system = request.items[0] if request.has_system_field else b""
         before: Conversation | None = request.prefix.parsed if request.prefix and not seed else None
-        if before is not None and before.system_field == system:
-            conversation, start = before.branch(toolset), before.items[-1] + 1
+        if request.prefix and before is not None and before.system_field == system:
+            conversation, start = before.branch(toolset), len(request.prefix.spans) + request.has_system_field
         else:
             conversation, start = Conversation(self.table, toolset, earlier, seed), 0
         conversation.system_field = system
+        is_filed = not seed and self._prefixes.is_worth_filing(request.body)
+        settled, trunk = request.settled_items, conversation
         for index, raw in enumerate(request.items[start:], start):
-            found = self._segments.get((api, raw))
+            if index == settled and is_filed:
+                conversation = trunk.branch(toolset)
+            found = self._segments.get(key := content_key(api, raw))
             if found is None:
                 found = segments(request.parts(raw), self.table)
-                self._segments.put((api, raw), found, 2 * len(raw) + 600)
+                self._segments.put(key, found, len(raw) + 600)
             for segment in found:
                 conversation.add(index, segment if request.api.has_call_ids else _with_call_ids(segment, conversation))
-        if not seed and self._prefixes.is_worth_filing(request.body) and (prefix := request.as_prefix(conversation)):
-            self._prefixes.file(api, prefix, request.prefix)
+        if is_filed and (prefix := request.as_prefix(settled, trunk)):
+            self._prefixes.file(api, request.body, prefix, request.prefix)
         return conversation
 
     def reply(self, parsed: ParsedResponse, *, acts_in_text: bool = False) -> Reply:

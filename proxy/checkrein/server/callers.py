@@ -29,7 +29,7 @@ class Callers:
     async def identify(self, request: web.BaseRequest) -> Caller:
         if not self._settings.requires_keys:
             return Caller()
-        cause = "This proxy needs one of its own keys as the API key."
+        cause = "This proxy needs one of its own `keys`, or an issued one, as the API key."
         for key in _offered_keys(request):
             if caller := self._configured.get(hashed := key_hash(key)):
                 return caller

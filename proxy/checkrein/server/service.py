@@ -73,6 +73,7 @@ class Service:
         if settings.admin.listen:
             listeners.append(_bind(settings.admin.listen, "admin.listen"))
         store = shared_store or await open_store(self.configuration.store_url)
+        store.on_run = self.metrics.store_run
         self.reservations = Reservations(store, self.metrics, settings.lease)
         try:
             await self._install(self.configuration)

@@ -202,6 +202,9 @@ class Store(ABC):
         """Settings under which a crash of the store itself would lose recorded spend."""
         self.on_failure: Callable[[StoreError], None] = lambda error: None
         """Called for each transaction that the store fails."""
+        self.on_run: Callable[[int, bool], None] = lambda count, is_repeat: None
+        """Called for each run of a batch, with the number of its transactions."""
+        self._has_run = False
         self._queue: list[Job] = []
         self._is_busy = False
         self._worker: asyncio.Task[None] | None = None
@@ -222,6 +225,7 @@ class Store(ABC):
                     await asyncio.sleep(_GROUP_COMMIT_SECONDS)
                 self._is_busy = len(self._queue) > 1
                 batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
+                self._has_run = False
                 try:
                     await self._commit(batch)
                 except Exception as error:
@@ -252,6 +256,8 @@ class Store(ABC):
     ) -> Writes:
         """Runs each job on top of those before it. One that raises leaves no writes."""
         transaction = Transaction(self.clock(), read, read_counters, prefetch)
+        self.on_run(len(batch), self._has_run)
+        self._has_run = True
         needed = NotFetched([], [])
         for job in batch:
             try:

@@ -68,6 +68,8 @@ class Metrics:
         self._saved = counter("tokens_saved", "Input tokens that edits kept out of forwarded requests.", "policy")
         self._policy_errors = counter("policy_errors", "Crashes of a policy's hook.", "policy")
         self._store_errors = counter("store_errors", "Operations on the store that failed.")
+        self._store_transactions = counter("store_transactions", "Transactions on the store.")
+        self._store_repeats = counter("store_repeats", "Runs of a transaction after its first, as after a conflict.")
         self._failovers = counter(
             "failovers", "Calls that moved from an upstream to its fallback.", "upstream", "fallback", "cause"
         )
@@ -148,6 +150,9 @@ class Metrics:
 
     def policy_error(self, policy: str) -> None:
         self._policy_errors(policy).inc()
+
+    def store_run(self, transactions: int, is_repeat: bool) -> None:
+        (self._store_repeats if is_repeat else self._store_transactions)().inc(transactions)
 
     def store_error(self) -> None:
         self._store_errors().inc()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from checkrein.cache import Cache
+from checkrein.digests import content_key
 from checkrein.tokens.bundled import bundled_file
 
 if TYPE_CHECKING:
@@ -24,9 +25,9 @@ _PATTERN = (
 )
 # tiktoken is quadratic in an unbroken run of characters, and panics on a very long one.
 _SLICE = 8_192
+_SHORT = 24
 
-# Keyed by the text's hash, so that the cache keeps no text alive.
-_counts: Cache[int, int] = Cache(6 << 20)
+_counts: Cache[bytes | str, int] = Cache(16 << 20)
 _loading = threading.Lock()
 
 
@@ -57,10 +58,11 @@ def _load() -> "Encoding":
 
 def count_tokens(text: str) -> int:
     """The number of o200k tokens in a text. Counts are cached, so asking again is cheap."""
-    count = _counts.get(hash(text))
+    key = text if len(text) <= _SHORT else content_key(text)
+    count = _counts.get(key)
     if count is None:
         count = _count_in_slices(text)
-        _counts.put(hash(text), count, 0)
+        _counts.put(key, count, 0)
     return count
 
 

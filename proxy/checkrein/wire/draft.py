@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from checkrein.cache import Cache
+from checkrein.digests import content_key
 from checkrein.wire.api import Fields
 from checkrein.wire.rawjson import dumps, loads_exact, members
 from checkrein.wire.request import Request
@@ -10,7 +11,7 @@ from checkrein.wire.request import Request
 Place = tuple[int, int]
 """An item of the request, and a part of that item."""
 
-_edited: Cache[int, bytes] = Cache(16 << 20)
+_edited: Cache[bytes, bytes] = Cache(16 << 20)
 
 
 class Draft:
@@ -57,7 +58,9 @@ class Draft:
     def _edit(self, index: int, texts: Mapping[int, str | None], order: Sequence[Place]) -> bytes:
         """Returns the item with its changes, or nothing if none of it is left."""
         raw, api = self.request.items[index], self.request.api
-        key = hash((api.name, raw, *texts.items()))
+        key = content_key(
+            api.name, raw, *(f"{part}" if text is None else f"{part}={text}" for part, text in texts.items())
+        )
         if not order and (known := _edited.get(key)) is not None:
             return known
         item, parts = loads_exact(raw), self.request.parts(raw)

@@ -1,8 +1,17 @@
-"""Finds the request that a body extends, so that only its new bytes have to be read."""
+"""Finds the request that a body extends, so that only its new bytes have to be read.
 
+An agent sends its whole history with every call. Of each run's last body, the proxy remembers a hash of the bytes up to
+the end of the history, where each item lay, and what it made of them. It keeps none of the bytes.
+"""
+
+import random
 import secrets
 import threading
+import time
+from collections.abc import Sequence
 from typing import Generic, TypeVar
+
+from checkrein.digests import content_key
 
 T = TypeVar("T")
 
@@ -12,24 +21,34 @@ STAND_IN = b"%d" % (10**17 + secrets.randbelow(10**17))
 _STRIDE = 4_096
 _WINDOW = 256
 _MOST_PROBES = 64
+_MOST_CANDIDATES = 2_000
 _SMALLEST = 2 * _STRIDE
 _LARGEST = 16 << 20
-# By number too, since a run that has ended leaves its prefix behind. Only very long histories reach the size.
-_MOST = 40
-_MOST_BYTES = 96 << 20
+_MOST_BYTES = 256 << 20
+_BYTES_PER_ITEM = 900
+# A run that has ended leaves its prefix behind.
+_IDLE_SECONDS = 900
 
-_Key = tuple[str, int, bytes]
+_Key = tuple[str, int, int]
 
 
 class Prefix(Generic[T]):
-    """A body up to the end of its last item, with what was made of it."""
+    """A body up to the end of one of its items, with what was made of it."""
 
-    def __init__(self, body: bytes, start: int, end: int, items: list[bytes], parsed: T) -> None:
-        self.raw = memoryview(body)[:end]
+    def __init__(self, body: bytes, start: int, spans: Sequence[slice], parsed: T) -> None:
         self.start = start
         """Where the array of items opens."""
-        self.items = items
+        self.spans = spans
+        self.end: int = spans[-1].stop
         self.parsed = parsed
+        self.tail = body[max(self.end - 64, 0) : self.end]
+        self.key = content_key(memoryview(body)[: self.end])
+        self.made = time.monotonic()
+
+    @property
+    def size(self) -> int:
+        """About what its parsed texts take."""
+        return self.end + _BYTES_PER_ITEM * len(self.spans)
 
 
 class Prefixes(Generic[T]):
@@ -37,21 +56,26 @@ class Prefixes(Generic[T]):
 
     def __init__(self) -> None:
         self._filed: dict[_Key, list[Prefix[T]]] = {}
-        self._sizes: dict[Prefix[T], tuple[_Key, int]] = {}
+        self._keys: dict[Prefix[T], _Key] = {}
         """Oldest first."""
         self._bytes = 0
         self._lock = threading.Lock()
 
     @staticmethod
-    def _key(api: str, body: bytes | memoryview, length: int) -> _Key:
+    def _key(api: str, body: bytes, length: int) -> _Key:
         at = length - length % _STRIDE
-        return api, at, bytes(body[at - _WINDOW : at])
+        return api, at, hash(body[at - _WINDOW : at])  # This only narrows the search. `Prefix.key` decides.
 
     def find(self, api: str, body: bytes) -> Prefix[T] | None:
-        if _SMALLEST <= len(body) <= _LARGEST:
-            for length in range(len(body), _SMALLEST - _STRIDE, -_STRIDE)[:_MOST_PROBES]:
-                for prefix in self._filed.get(self._key(api, body, length)) or ():
-                    if body.startswith(prefix.raw):
+        if not self.is_worth_filing(body):
+            return None
+        keys: dict[int, bytes] = {}
+        for length in range(len(body), _SMALLEST - _STRIDE, -_STRIDE)[:_MOST_PROBES]:
+            for prefix in self._filed.get(self._key(api, body, length)) or ():
+                if body.endswith(prefix.tail, 0, prefix.end) and prefix.end <= len(body):
+                    if prefix.end not in keys:
+                        keys[prefix.end] = content_key(memoryview(body)[: prefix.end])
+                    if keys[prefix.end] == prefix.key:
                         return prefix
         return None
 
@@ -59,23 +83,26 @@ class Prefixes(Generic[T]):
     def is_worth_filing(body: bytes) -> bool:
         return _SMALLEST <= len(body) <= _LARGEST
 
-    def file(self, api: str, prefix: Prefix[T], instead_of: Prefix[T] | None) -> None:
-        if len(prefix.raw) < _STRIDE:
+    def file(self, api: str, body: bytes, prefix: Prefix[T], instead_of: Prefix[T] | None) -> None:
+        if prefix.end < _STRIDE:
             return
-        key = self._key(api, prefix.raw, len(prefix.raw))
-        size = 3 * len(prefix.raw) + 500 * len(prefix.items)  # Its body, its items, and their texts.
+        key = self._key(api, body, prefix.end)
         with self._lock:
-            if instead_of is not None and instead_of in self._sizes:
+            if instead_of is not None and instead_of in self._keys:
                 self._drop(instead_of)
+            while self._keys and (oldest := next(iter(self._keys))).made < prefix.made - _IDLE_SECONDS:
+                self._drop(oldest)
+            while self._bytes + prefix.size > _MOST_BYTES and self._keys:
+                self._drop(random.choice(list(self._keys)))  # At random, for the reason that `Cache` gives.
+            if len(self._filed.get(key, ())) >= _MOST_CANDIDATES:
+                self._drop(self._filed[key][-1])
             self._filed[key] = [prefix, *self._filed.get(key, ())]
-            self._sizes[prefix] = key, size
-            self._bytes += size
-            while len(self._sizes) > _MOST or self._bytes > _MOST_BYTES:
-                self._drop(next(iter(self._sizes)))
+            self._keys[prefix] = key
+            self._bytes += prefix.size
 
     def _drop(self, prefix: Prefix[T]) -> None:
-        key, size = self._sizes.pop(prefix)
-        self._bytes -= size
+        key = self._keys.pop(prefix)
+        self._bytes -= prefix.size
         if others := [other for other in self._filed[key] if other is not prefix]:
             self._filed[key] = others
         else:

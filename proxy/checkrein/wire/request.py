@@ -43,9 +43,10 @@ _SECRET_IN_TOOLS = (
     *("mcpServers", "mcp_servers", "googleMaps", "google_maps", "parallelAiSearch", "parallel_ai_search"),
 )
 _LONGEST_MODEL = 500
+_MOVING_MARKS = 4
 _LONG_TTL = re.compile(rb'"ttl"\s*:\s*"\d+h"')
 
-_asked: Cache[int, tuple[str, bool, Options]] = Cache(1 << 20)
+_asked: Cache[tuple[object, ...], tuple[str, bool, Options]] = Cache(8 << 20)
 
 
 def _read_asked(api: Api, fields: Fields) -> tuple[str, bool, Options]:
@@ -86,7 +87,7 @@ class Request:
         others = fields.copy()
         others.pop(api.history_field, None)
         others.pop(self._tool_field, None)
-        key = hash((api.name, *others.items()))
+        key = (api.name, *others.items())
         if (asked := _asked.get(key)) is None:
             _asked.put(key, asked := _read_asked(api, Fields(others)), sum(map(len, others.values())))
         model, stream, self.options = asked
@@ -102,27 +103,42 @@ class Request:
 
     def _read_after(self, prefix: Prefix[Any]) -> tuple[Fields, list[bytes] | None]:
         """Parses the body without the items that are known."""
-        api, body, end = self.api, self.body, len(prefix.raw)
+        api, body, end = self.api, self.body, prefix.end
         try:
             fields = Fields(members(body[: prefix.start + 1] + STAND_IN + body[end:]))
             first, *new = api.items(fields) or [b""]
         except ProxyError:
             first = b""  # Reading the whole body finds the fault too, and says where it really is.
-        if first != STAND_IN or len(prefix.items) + len(new) > MAX_MESSAGES:
+        if first != STAND_IN or len(prefix.spans) + len(new) > MAX_MESSAGES:
             self.prefix = None
             return Fields(members(body)), None
         fields[api.history_field] = body[prefix.start : end + len(fields[api.history_field]) - len(STAND_IN) - 1]
-        return fields, [*prefix.items, *new]
+        return fields, [*map(body.__getitem__, prefix.spans), *new]
 
-    def as_prefix(self, parsed: T) -> Prefix[T] | None:
-        array, items = self.fields.get(self.api.history_field, b""), self.items[self.has_system_field :]
-        if not items or not array.startswith(b"["):
+    @property
+    def settled_items(self) -> int:
+        """How many items the next request will probably repeat byte for byte. Clients move their last cache marks."""
+        known = len(self.prefix.spans) + self.has_system_field if self.prefix else 1 + self.has_system_field
+        last = range(max(len(self.items) - _MOVING_MARKS, known), len(self.items))
+        return next((index for index in last if b'"cache_control"' in self.items[index]), len(self.items))
+
+    def as_prefix(self, count: int, parsed: T) -> Prefix[T] | None:
+        """The body up to the end of the first `count` items."""
+        body, array = self.body, self.fields.get(self.api.history_field, b"")
+        if count <= self.has_system_field or not array.startswith(b"[") or body is not self._as_sent:
             return None
-        start = self.prefix.start if self.prefix else self._as_sent.find(array)
-        end = start + len(array) - 1
-        while start >= 0 and self._as_sent[end - 1] in b" \t\r\n":
-            end -= 1
-        return Prefix(self._as_sent, start, end, items, parsed) if start >= 0 else None
+        start = self.prefix.start if self.prefix else body.find(array)
+        if start < 0:
+            return None
+        spans = list(self.prefix.spans) if self.prefix else []
+        at = self.prefix.end if self.prefix else start + 1
+        for item in self.items[len(spans) + self.has_system_field : count]:
+            while body[at] in b", \t\r\n":
+                at += 1
+            if not body.startswith(item, at):
+                return None
+            spans.append(slice(at, at := at + len(item)))
+        return Prefix(body, start, spans, parsed)
 
     @property
     def raw_tools(self) -> bytes:
