@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.conversation.clients.columns import Client
 from checkrein.conversation.clients.table import ClientTable
-from checkrein.conversation.tool_calls import xml_action
+from checkrein.conversation.tool_calls import xml_actions
 
 TABLE = ClientTable()
 FORMS = [
@@ -23,7 +23,7 @@ FORMS = [
 
 @pytest.mark.parametrize(("form", "name"), FORMS)
 def test_an_unknown_clients_call_is_read_and_classified(form, name):
-    read, program = (xml_action(form.format(command), "ok", TABLE) for command in ("cat < a && ls", "make"))
+    (read,), (program,) = (xml_actions(form.format(command), "ok", TABLE) for command in ("cat < a && ls", "make"))
     assert (read.name, read.reads_file, read.runs_program) == (name, True, False)
     assert (program.name, program.reads_file, program.runs_program) == (name, False, True)
     assert read.digest != program.digest
@@ -43,17 +43,12 @@ def test_an_unknown_clients_call_is_read_and_classified(form, name):
     ],
 )
 def test_tags_that_are_meant_for_a_person_are_no_call(reply):
-    assert xml_action(reply, "Thanks. Now the next one.", TABLE) is None
+    assert xml_actions(reply, "Thanks. Now the next one.", TABLE) == ()
 
 
 def test_any_tag_is_a_call_if_a_row_names_it_or_a_result_follows():
     reply = "<weather>Oslo</weather>"
-    assert xml_action(reply, "rain", TABLE) is None
-    assert xml_action("<content>\n</content>", "Observation: nothing", TABLE) is None
-    assert xml_action(reply, "<tool_result>rain</tool_result>", TABLE).name == "weather"
-    assert xml_action(reply, "rain", ClientTable([Client(name="mine", xml_calls=["weath*"])])).arguments == "Oslo"
-
-
-def test_calls_that_share_a_result_are_a_read_if_one_of_them_is():
-    call = xml_action("<bash>make</bash>\n<bash>cat f</bash>", "ok", TABLE)
-    assert (call.reads_file, call.runs_program) == (True, False)
+    assert xml_actions(reply, "rain", TABLE) == ()
+    assert xml_actions("<content>\n</content>", "Observation: nothing", TABLE) == ()
+    assert xml_actions(reply, "<tool_result>rain</tool_result>", TABLE)[0].name == "weather"
+    assert xml_actions(reply, "rain", ClientTable([Client(name="mine", xml_calls=["weath*"])]))[0].arguments == "Oslo"

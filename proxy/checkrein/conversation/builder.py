@@ -1,6 +1,7 @@
 """Builds a request's messages and steps."""
 
 import re
+import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.failures import found_nothing
 from checkrein.conversation.repeats import Repeats
 from checkrein.conversation.segments import Segment, as_result
-from checkrein.conversation.tool_calls import text_action, xml_action
+from checkrein.conversation.tool_calls import as_one, text_action, text_actions, xml_actions
 from checkrein.digests import digest
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.media import Media
@@ -138,7 +139,7 @@ class Conversation:
         before = self._before
         if segment.voice != "person" or before is None or before.voice != "assistant" or before.calls:
             return False
-        return xml_action(before.text, segment.text, self.table) is not None
+        return bool(xml_actions(before.text, segment.text, self.table))
 
     def add(self, item: int, segment: Segment) -> None:
         if self._answers_xml_call(segment):
@@ -164,7 +165,7 @@ class Conversation:
         elif voice == "result":
             kind = "tool_result"
             places = self._answered(segment)
-            call = self.steps[places[0]].call
+            call = as_one([self.steps[place].call for place in places])
             failed = segment.looks_failed and not call.reads_file if segment.flagged is None else segment.flagged
             failed = failed and not (call.searches and found_nothing(segment.text))
         elif voice == "person":
@@ -239,7 +240,7 @@ class Conversation:
             self._spoke = False
 
     def _answered(self, result: Segment) -> Sequence[int]:
-        """The steps that this is the result of. It opens one if no call is waiting."""
+        """The steps that this is the result of. It opens them if no call is waiting."""
         if result.source.role == "tool":
             waiting = self._open.get(result.answers) or (
                 None if result.answers else next(iter(self._open.values()), None)
@@ -253,16 +254,15 @@ class Conversation:
             return (len(self.steps) - 1,)  # A step that printed something, and then failed.
         before = self._before
         if before is not None and before.voice == "assistant" and not before.calls:
-            if before.text_action is None:
-                before.text_action = text_action(before.text, self.table)
-            call = before.text_action
+            calls = before.text_actions = before.text_actions or text_actions(before.text, self.table)
         else:
             # Its call has vanished from the history, as smolagents' failed ones do.
-            call = replace(_UNKNOWN_ACTION, id=result.answers)
+            calls = (replace(_UNKNOWN_ACTION, id=result.answers),)
             self.turn += result.source.role == "user"
-        self.steps.append(Step(call, None, False, self.turn, self._spoke))
-        self._spoke = False
-        return (len(self.steps) - 1,)
+        for call in calls:
+            self.steps.append(Step(call, None, False, self.turn, self._spoke))
+            self._spoke = False
+        return range(len(self.steps) - len(calls), len(self.steps))
 
     @property
     def is_partly_hidden(self) -> bool:
@@ -274,6 +274,15 @@ class Conversation:
         """Whether a client has put a summary in place of the history that this carries on."""
         written = (message.original.lstrip() for message in self.messages if message.kind == "machine")
         return any(pattern.match(text) for text in written for pattern in self.table.summaries)
+
+    @property
+    def system_prompt(self) -> str:
+        return "\n".join(message.original for message in self.messages[:4] if message.kind == "system")
+
+    @property
+    def system_checksum(self) -> int:
+        """Never 0, so that a record can tell an empty prompt from none."""
+        return zlib.crc32("".join(m.digest for m in self.messages[:4] if m.kind == "system").encode()) or 1
 
     def first_text(self, kind: Kind) -> str:
         return next((message.original for message in self.messages[:8] if message.kind == kind), "")

@@ -9,7 +9,7 @@ from checkrein.cache import Cache
 from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.segments import Segment, segments
-from checkrein.conversation.tool_calls import find_action, split_echo, text_action, tool_call
+from checkrein.conversation.tool_calls import find_action, split_echo, text_actions, tool_call
 from checkrein.digests import content_key
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Api
@@ -84,7 +84,7 @@ class ConversationReader:
     def reply(self, parsed: ParsedResponse, *, acts_in_text: bool = False) -> Reply:
         calls = tuple(tool_call(action, self.table) for action in parsed.tool_calls)
         if acts_in_text and not calls and find_action(parsed.text, self.table):
-            calls = (text_action(split_echo(parsed.text, self.table)[0], self.table),)
+            calls = text_actions(split_echo(parsed.text, self.table)[0], self.table)
         return Reply(parsed.text, calls, parsed.cut)
 
     def _toolset(self, request: Request) -> ToolSet:

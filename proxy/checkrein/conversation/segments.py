@@ -32,7 +32,7 @@ class Segment(Struct):
     looks_failed: bool = False
     opaque_tokens: int = 0
     media: tuple[Media, ...] = ()
-    text_action: ToolCall | None = None
+    text_actions: tuple[ToolCall, ...] = ()
     """Worked out when a result first shows that this reply's text was an action."""
 
 

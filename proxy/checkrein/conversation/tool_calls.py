@@ -6,6 +6,7 @@ import functools
 import json
 import re
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -89,29 +90,38 @@ def _command(arguments: str) -> str:
     return " ".join(map(str, command)) if isinstance(command, list) else str(command)
 
 
-def text_action(text: str, table: ClientTable) -> ToolCall:
-    """The action of a reply that is known to hold one. If its form is unknown, the whole text stands for it."""
+def text_actions(text: str, table: ClientTable) -> tuple[ToolCall, ...]:
+    """The actions of a reply that is known to hold some. If their form is unknown, the whole text stands for one."""
     found = _find_actions(text, table, answered=True)
-    return _as_one(found[1] if found else [RawToolCall("", "", text.strip())], table)
+    return _classified(found[1] if found else [RawToolCall("", "", text.strip())], table)
 
 
-def xml_action(reply: str, following: str, table: ClientTable) -> ToolCall | None:
-    """The call that a reply makes in XML tags, if the user message `following` it is that call's result."""
+def text_action(text: str, table: ClientTable) -> ToolCall:
+    """All the actions of such a reply, as one call."""
+    return as_one(text_actions(text, table))
+
+
+def xml_actions(reply: str, following: str, table: ClientTable) -> tuple[ToolCall, ...]:
+    """The calls that a reply makes in XML tags, if the user message `following` it is their result."""
     found = find_xml_calls(reply, table.is_xml_call, answered=bool(_LIKE_A_RESULT.match(following)))
-    call = _as_one(found[1], table) if found else None
-    return None if call is None or call.finishes else call
+    calls = _classified(found[1], table) if found else ()
+    return () if any(call.finishes for call in calls) else calls
 
 
-def _as_one(actions: list[RawToolCall], table: ClientTable) -> ToolCall:
-    """One message holds the results of all the actions in a reply, so they make one step."""
+def _classified(actions: list[RawToolCall], table: ClientTable) -> tuple[ToolCall, ...]:
     deadline = parsing_deadline(sum(len(action.arguments) for action in actions))
     calls = [tool_call(action, table) if time.thread_time() < deadline else _unclassified(action) for action in actions]
-    first = calls[0]
-    is_final = any(final.search(first.arguments) for final in table.final_commands)
+    if len(calls) == 1 and any(final.search(calls[0].arguments) for final in table.final_commands):
+        return (replace(calls[0], finishes=True),)
+    return tuple(calls)
+
+
+def as_one(calls: Sequence[ToolCall]) -> ToolCall:
+    """Stands for calls whose results share one message. That message holds a file's content if any of them reads."""
     if len(calls) == 1:
-        return replace(first, finishes=first.finishes or is_final)
+        return calls[0]
     return replace(
-        first,
+        calls[0],
         digest=digest(*(call.digest for call in calls)),
         reads_file=any(call.reads_file for call in calls),
         runs_program=all(call.runs_program for call in calls),
