@@ -28,7 +28,7 @@ from checkrein.store import check_store_url
 from checkrein.validation import Globs, Section, as_list, suggest
 
 ApiName = Literal["chat", "responses", "messages", "gemini"]
-PLACEHOLDERS = ("detail", "reason", "tokens", "usd", "calls")
+PLACEHOLDERS = ("detail", "reason", "session", "tokens", "usd", "calls")
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -217,8 +217,8 @@ class StopSettings(Section):
     reply: Literal["message", "wrap_up", "error"] = "message"
     """How a run ends: with the proxy's message, with a final answer from the model, or with a 402."""
     message: Annotated[dict[str, Template], BeforeValidator(_by_reason)] = {"default": "Stopped: {detail}"}
-    """The final text, or a map from reason (or `default`) to text. Takes `{detail}`, `{reason}`, `{tokens}`, `{usd}`
-    and `{calls}`."""
+    """The final text, or a map from reason (or `default`) to text. Takes `{detail}`, `{reason}`, `{session}`,
+    `{tokens}`, `{usd}` and `{calls}`."""
     wrap_up_tokens: int = Field(default=1_024, ge=16)
     """The output that is reserved for the final answer of `wrap_up`."""
     wait: Duration = 0

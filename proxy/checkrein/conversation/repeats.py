@@ -4,7 +4,8 @@ An agent that won't accept the model's final reply sends a fixed text in the use
 Taken for a person, that text would lift every stop. So a message is a machine's from the third time that it comes.
 
 People repeat themselves too, but briefly: "continue", "yes". A short message therefore starts its count again whenever
-the model has done or said something new since it last came.
+the model has done or said something new since it last came, unless its latest steps were stuck: then the message
+answers a stop, and would lift one after another.
 
 The verdict on a message depends only on what came before it, so it is the same in every later request.
 """
@@ -19,6 +20,7 @@ _TIMES = 3
 _SHORT = 40
 _REMEMBERED = 16
 _STEPS_COMPARED = 128
+_STUCK_TURNS = 3
 
 
 class Seen(Struct, frozen=True, array_like=True):
@@ -53,13 +55,29 @@ class Repeats(Struct, frozen=True, array_like=True):
 
     def _has_progress(self, before: Seen, steps: Sequence[Step]) -> bool:
         since = before.turn
+        replies = {reply.digest for reply in self.replies}
+        acts = [step for step in steps[-_STEPS_COMPARED:] if step.call.digest not in replies]
+        later = [step for step in acts if step.turn > since]
+        if later and _end_stuck(acts):
+            return False
         said = {reply.digest for reply in self.replies if reply.turn <= since}
         # Once the message is a machine's, new words are not enough: they may be the proxy's own stop message.
         if before.times < _TIMES and any(reply.digest not in said for reply in self.replies):
             return True
-        replies = {reply.digest for reply in self.replies}
-        acts = [step for step in steps[-_STEPS_COMPARED:] if step.call.digest not in replies]
-        later = [step for step in acts if step.turn > since]
-        actions = {step.action for step in later}
-        done = {(step.action, step.outcome) for step in acts if step.turn <= since and step.action in actions}
-        return any((step.action, step.outcome) not in done for step in later)
+        return _any_new(acts, since)
+
+
+def _end_stuck(steps: Sequence[Step]) -> bool:
+    """Whether the latest turns all failed, or only repeated earlier steps."""
+    turns = sorted({step.turn for step in steps})[-_STUCK_TURNS:]
+    if len(turns) < _STUCK_TURNS:
+        return False
+    return all(step.failed for step in steps if step.turn >= turns[0]) or not _any_new(steps, turns[0] - 1)
+
+
+def _any_new(steps: Sequence[Step], since: int) -> bool:
+    """Whether a step after this turn had an action, or a result of it, that no step up to it had."""
+    later = [step for step in steps if step.turn > since]
+    actions = {step.action for step in later}
+    done = {(step.action, step.outcome) for step in steps if step.turn <= since and step.action in actions}
+    return any((step.action, step.outcome) not in done for step in later)

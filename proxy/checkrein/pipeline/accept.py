@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from checkrein.api.history import Reply
+from checkrein.api.history import Reply, Step
 from checkrein.conversation.tool_calls import text_action
 from checkrein.errors import ProxyError
 from checkrein.pipeline.call_spec import CallResult, SessionWork
@@ -84,6 +84,15 @@ def _left_unanswered(
         index_reply(transaction, prepared, Reply(received.parsed.text))
 
 
+def _moves_on(prepared: PreparedRequest, reply: Reply) -> bool:
+    """Whether a reply is an answer, or a new action after a step that worked. Any other may lead to the same stop."""
+    steps = prepared.history.steps
+    if not (reply.calls and steps):
+        return True
+    done = {step.action for step in steps}
+    return not steps[-1].failed and any(Step(call, None, False, 0).action not in done for call in reply.calls)
+
+
 def _acceptance(context: RequestContext, prepared: PreparedRequest, result: CallResult) -> SessionWork:
     request, resolved, target, size = prepared.request, prepared.resolved, result.target, result.size
     received, parsed, wire = result.received, result.received.parsed, prepared.request.wire
@@ -110,7 +119,9 @@ def _acceptance(context: RequestContext, prepared: PreparedRequest, result: Call
         session, thread = records.session, records.thread
         if changes_signer(thread, target, request.model):
             thread.foreign_items = len(wire.items) - wire.has_system_field
-        thread.stop, thread.stops_in_a_row, thread.stops_unanswered = None, 0, 0
+        thread.stop, thread.stops_in_a_row = None, 0
+        if thread.stops_unanswered and _moves_on(prepared, reply):
+            thread.stops_unanswered = 0
         thread.model, thread.upstream, thread.answered = target.model, target.route.name, transaction.now
         thread.is_substitute = is_substitute(target, request.model)
         thread.tools = zlib.crc32(wire.raw_tools)
@@ -119,7 +130,7 @@ def _acceptance(context: RequestContext, prepared: PreparedRequest, result: Call
             thread.cached_input = usage.cache_read + usage.cache_write
         session.failure, session.unanswered_stops = "", 0
         if thread.first:
-            session.thread_stop = None
+            session.thread_stop, session.main_prompt = None, request.conversation.system_checksum
         if prepared.last_message and prepared.last_message.digest:
             # The model has answered it, so it is part of the past: a cache and a signature depend on it.
             resolved.save_pins(transaction, thread, [*prepared.pins, prepared.last_message])

@@ -36,7 +36,8 @@ from checkrein.wire.rawjson import Json
 from checkrein.wire.views import SyntheticResponse
 
 # An agent that goes on after a stop message gets the error instead: after this many in a row in its thread; after a few
-# more if a person seems to be speaking; and after a few more still if it opens a new thread each time.
+# more with no progress between them, though a person seems to be speaking; and after a few more still if it opens a
+# new thread each time.
 _MESSAGES_IN_A_ROW = 2
 _MESSAGES_TO_A_PERSON = 4
 _MESSAGES_TO_NEW_THREADS = 10

@@ -36,7 +36,7 @@ class StopFormat:
 
     @property
     def is_plain(self) -> bool:
-        return self.ends is _PLAIN
+        return self.ends == _PLAIN
 
     def shape(self, message: str) -> tuple[str, RawToolCall | None]:
         def fill(template: str) -> str:
@@ -120,11 +120,28 @@ def _is_compaction(request: ParsedRequest) -> bool:
     )
 
 
+def _is_named_side_call(request: ParsedRequest) -> bool:
+    conversation = request.conversation
+    prompt = "" if conversation.toolset.tokens else conversation.system_prompt
+    return any(phrase in prompt for phrase in conversation.table.side_calls)
+
+
+def _looks_like_side_call(prepared: PreparedRequest) -> bool:
+    """Whether this is a single question beside the agent's own conversation, as for a title or a page's summary.
+
+    Its reply would be used as data. It has no tools and no past, and the agent has tools or another system prompt.
+    """
+    conversation, session = prepared.request.conversation, prepared.resolved.session
+    if prepared.resolved.thread.first or conversation.toolset.tokens or conversation.turn or conversation.partial:
+        return False
+    return session.has_tools or session.main_prompt not in (0, conversation.system_checksum)
+
+
 def stop_format_for(prepared: PreparedRequest) -> StopFormat | None:
     """None where no text can be a valid reply."""
     request = prepared.request
     options, tools = request.wire.options, request.conversation.toolset.tools
-    if _is_compaction(request):
+    if _is_compaction(request) or _is_named_side_call(request):
         return None
     # An agent that was stopped by a call to its finishing tool, and came back with the result, doesn't end on it.
     steps = prepared.history.steps
@@ -141,4 +158,6 @@ def stop_format_for(prepared: PreparedRequest) -> StopFormat | None:
             tool = next((tool for tool in tools if tool.name == ends.tool), None)
             if tool and (argument := _carrying_argument(tool, ends.argument, ends.arguments)):
                 return StopFormat(ends, argument)
-    return StopFormat(_PLAIN) if options.format is None and not (options.forced_tool and tools) else None
+    if options.format is not None or (options.forced_tool and tools) or _looks_like_side_call(prepared):
+        return None
+    return StopFormat(_PLAIN)

@@ -23,6 +23,11 @@
   when: {system: solve any task using tool calls}
   sorts_calls: true
 
+- name: smolagents, planning
+  # A side call, but an error here would be raised. Text becomes the plan, and the next step ends the run.
+  when: {prompt: You are a world expert at analyzing a situation, no_tools: true}
+  ends: {text: "{text}"}
+
 - name: smolagents
   # Given plain text, its ToolCallingAgent goes on until its step cap.
   when: {tool: final_answer}
@@ -116,13 +121,13 @@
 
 - name: Gemini CLI
   wrappers: [session_context]
-  machine: [This is the Gemini CLI\. We are setting up the context, 'System: Please continue\.\s*\Z']
   exit_statuses: ['(?m)^Exit Code: (-?\d+)$']
-  compaction: [You are the component that summarizes internal chat history]
+  compaction: [You are a specialized system component responsible for distilling chat history]
 
 - name: Qwen Code
-  # A fork of Gemini CLI, whose row also fits its results and its compaction.
+  # It gives exit statuses as Gemini CLI does. Its opening comes in Claude Code's tag, but in 0.15 it is bare.
   machine: [This is the Qwen Code\. We are setting up the context]
+  compaction: [You are the component that summarizes a conversation]
 
 - name: Cline
   # Given plain text, it reminds the model of this tool without end.
@@ -138,7 +143,16 @@
   machine: ['\[ERROR\] You did not use a tool']
 
 - name: Aider
-  machine: ["I ran this command:", I committed the changes, 'I have \*added these files']
+  machine:
+    - "I ran this command:"
+    - I committed the changes
+    - 'I have \*added these files'
+    - 'I updated the files\.\s*\Z'
+    - '# \d+ SEARCH/REPLACE blocks? failed to match!'
+    - '# Fix any errors below, if possible\.'
+  summaries: ['I spoke to you previously about a number of things\.\n']
+  compaction: ["*Briefly* summarize this partial conversation about programming"]
+  side_calls: ["generates concise, one-line Git commit messages"]
 
 - name: Strands
   # A failure begins `Error: `, which needs no row.
@@ -163,6 +177,9 @@
   failures: ["Tool '[^'\\n]+' failed after", "Error invoking tool '"]
 
 - name: CrewAI
+  # A member with no tools makes no side call: its text is its task's result.
+  when: {system: "Your personal goal is:"}
+  ends: {text: "{text}"}
   machine: [Now it's time you MUST give, Analyze the tool result\.]
 
 - name: ReAct agents

@@ -134,8 +134,10 @@ class Client(_Columns):
     """Commands that wait, besides those that the shell parser knows."""
     compaction: list[str] = []
     """Text in the system prompt or the last message of its requests to summarise its own history."""
+    side_calls: list[str] = []
+    """Text in the system prompt of its calls whose reply it uses as data, such as a commit message."""
     compaction_marks: list[Pattern] = []
-    """What marks such a request in its headers or metadata."""
+    """What marks a request to summarise its history, in its headers or metadata."""
 
     @model_validator(mode="after")
     def _can_be_recognised(self) -> Self:

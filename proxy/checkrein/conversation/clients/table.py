@@ -80,6 +80,7 @@ class ClientTable:
         self.echoes = [row.echo for row in rows if row.echo]
         self.quotes = [lead for row in rows for lead in row.quotes]
         self.compaction = [phrase for row in rows for phrase in row.compaction]
+        self.side_calls = [phrase for row in rows for phrase in row.side_calls]
         self.joins = [(re.compile(f"(?m)^(?:{join.start})"), join.end) for row in rows for join in row.joins]
         self.actions = [(re.compile(action.start), action) for row in rows for action in row.actions]
 
