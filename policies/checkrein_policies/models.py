@@ -37,4 +37,6 @@ class Models(Policy):
 def _spellings(name: str) -> set[str]:
     """The name, and the name without each prefix and suffix that gateways add: `us.anthropic.claude-x`, `a/b:nitro`."""
     starts = [0, *(at + 1 for at, character in enumerate(name) if character in "/.:")]
-    return {spelling for at in starts for spelling in (name[at:], name[at:].partition(":")[0], name[at:].partition("@")[0])}
+    return {
+        spelling for at in starts for spelling in (name[at:], name[at:].partition(":")[0], name[at:].partition("@")[0])
+    }

@@ -11,7 +11,9 @@ from checkrein import Call, Duration, Pause, Policy, Reply, Retry, ShellCommand,
 Action = Literal["allow", "deny", "ask"]
 
 _SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
-_SHELL_BLOCK = re.compile(r"(?ims)^[ \t]*(`{3,}|~{3,})[ \t]*\w*(?:sh|shell|console|bash_command)\b[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)")
+_SHELL_BLOCK = re.compile(
+    r"(?ims)^[ \t]*(`{3,}|~{3,})[ \t]*\w*(?:sh|shell|console|bash_command)\b[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)"
+)
 _PROMPT = re.compile(r"(?m)^\$ ")
 _LONGEST_SHOWN = 1_500
 
@@ -119,7 +121,9 @@ class ToolRules(Policy):
             for name, rule in by_command:
                 yield _Ruling(rule.action, f"{name}, since the line can't be read with certainty", made.arguments)
         for command in line.commands:
-            fitting = (_Ruling(rule.action, name, command.text) for name, rule in by_command if rule.fits_command(command))
+            fitting = (
+                _Ruling(rule.action, name, command.text) for name, rule in by_command if rule.fits_command(command)
+            )
             if ruling := next(fitting, None):
                 yield ruling
             elif not (command.wrapper and command.program in _SHELLS):  # `bash -c` does only what its line does.
@@ -143,4 +147,8 @@ def _name(call: ToolCall) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}… ({len(text) - _LONGEST_SHOWN:,} more characters)"
+    return (
+        text
+        if len(text) <= _LONGEST_SHOWN
+        else f"{text[:_LONGEST_SHOWN]}… ({len(text) - _LONGEST_SHOWN:,} more characters)"
+    )

@@ -78,3 +78,71 @@ class ClaudeCode:
 
     def is_sub_agent(self, request):
         return "x-claude-code-agent-id" in request.headers
+
+
+NO_CALLS_HOME = {"general": {"enableAutoUpdate": False}, "privacy": {"usageStatisticsEnabled": False}}
+
+
+class GeminiCli:
+    variables = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+
+    def set_up(self, sandbox, url):
+        general = {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}
+        auth = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+        sandbox.write_settings(".gemini/settings.json", {**NO_CALLS_HOME, "general": general, **auth})
+
+    def command(self, url=None):
+        return [programs("gemini-cli") / "gemini", "--yolo", "--model", "gemini-2.5-pro", "--prompt", TASK]
+
+    def shell(self, command):
+        return Turn(calls=[("run_shell_command", {"command": command})])
+
+
+class QwenCode(GeminiCli):
+    variables = {"OPENAI_MODEL": "gpt-4o-mini"}
+
+    def set_up(self, sandbox, url):
+        sandbox.write_settings(".qwen/settings.json", NO_CALLS_HOME)
+
+    def command(self, url=None):
+        return [programs("qwen-code") / "qwen", "--yolo", "--auth-type", "openai", TASK]
+
+
+class Cline:
+    # No daemon that would outlive the test, and no download of feature flags.
+    variables = {"CLINE_SESSION_BACKEND_MODE": "local", "E2E_TEST": "true"}
+
+    def set_up(self, sandbox, url):
+        provider = ["-p", "openai-compatible", "-k", "dummy-key", "-m", "gpt-4o-mini", "-b", url]
+        done = sandbox.run(programs("cline") / "cline", "auth", *provider, **self.variables)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def command(self, url=None):
+        return [programs("cline") / "cline", "--yolo", TASK]
+
+    def shell(self, command):
+        return Turn(calls=[("run_commands", {"commands": [command]})])
+
+
+class Aider:
+    """It has no tools. It edits a file, commits it, runs the tests, and asks again while they fail."""
+
+    variables = {}
+
+    def set_up(self, sandbox, url):
+        (sandbox.folder / "weather.txt").write_text("unknown\n")
+        sandbox.run("git", "init")
+        for words in (["config", "user.name", "Test"], ["config", "user.email", "test@example.org"], ["add", "."]):
+            sandbox.run("git", *words)
+        sandbox.run("git", "commit", "--message", "Begin")
+        # With these it doesn't download a list of models.
+        limits = {"max_input_tokens": 128_000, "max_output_tokens": 16_384, "litellm_provider": "openai"}
+        sandbox.write_settings(".aider.model.metadata.json", dict.fromkeys(("gpt-4o", "gpt-4o-mini"), limits))
+
+    def command(self, url=None):
+        quiet = ["--yes-always", "--no-pretty", "--no-show-release-notes", "--no-gitignore", "--map-tokens", "0"]
+        tests = ["--auto-test", "--test-cmd", "cat weather.txt; false"]
+        return [programs("aider") / "aider", "--model", "gpt-4o", *quiet, *tests, "--message", TASK, "weather.txt"]
+
+    def edit(self, line):
+        return Turn(f"weather.txt\n```\n<<<<<<< SEARCH\n=======\n{line}\n>>>>>>> REPLACE\n```")

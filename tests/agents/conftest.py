@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from tests.agents.sandbox import Sandbox
+from tests.support.agent import APIS
 from tests.support.model import ScriptedModel
 from tests.support.proxy import CHECKREIN, Proxy, checkrein
 
@@ -18,7 +19,7 @@ def pytest_collection_modifyitems(items):
 class CountingProxy(Proxy):
     def requests(self):
         """How many model calls the agent asked for, stopped ones included."""
-        return sum(self.metric("requests_total", api=api) for api in ("chat", "responses", "messages"))
+        return sum(self.metric("requests_total", api=api) for api in APIS)
 
 
 class Wrapper:

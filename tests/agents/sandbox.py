@@ -28,6 +28,16 @@ QUIET = {
     "OPENCODE_DISABLE_MODELS_FETCH": "1",
     "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
     "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+    "CLINE_TELEMETRY_DISABLED": "1",
+    "CLINE_NO_AUTO_UPDATE": "1",
+    "QWEN_CODE_DISABLE_PRECONNECT": "1",
+    "QWEN_USAGE_STATISTICS_ENABLED": "false",
+    "AIDER_ANALYTICS": "false",
+    "AIDER_CHECK_UPDATE": "false",
+    # Cloud libraries would ask the machine's metadata service for credentials.
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "METADATA_SERVER_DETECTION": "none",
+    "NO_GCE_CHECK": "true",
     "npm_config_offline": "true",  # OpenCode installs its plugin library at every first start
 }
 
@@ -66,6 +76,10 @@ class Sandbox:
         self._fence.shutdown()
         self._fence.server_close()
 
+    def write_settings(self, name, settings):
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / name).write_text(json.dumps(settings))
+
     def run(self, *command, **variables):
         fence = f"http://127.0.0.1:{self._fence.server_address[1]}"
         proxies = {"http_proxy": fence, "https_proxy": fence, "no_proxy": "127.0.0.1,localhost"}
@@ -76,6 +90,7 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "OPENAI_API_KEY": "dummy-key",
             "ANTHROPIC_API_KEY": "dummy-key",
+            "GEMINI_API_KEY": "dummy-key",
             **QUIET,
             **proxies,
             **{name.upper(): value for name, value in proxies.items()},

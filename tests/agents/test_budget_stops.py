@@ -7,7 +7,7 @@ from tests.agents.scripts import never_finish, overrun, use_up
 pytestmark = pytest.mark.agents
 
 MODES = {
-    "openai": ["chat"],
+    "openai": ["chat", "azure"],
     "smolagents": ["tools", "code", "code-markdown", "code-structured"],
     "haystack": ["chat", "responses", "exit-tool"],
     "any-agent": ["openai", "llamacpp"],
@@ -17,8 +17,11 @@ MODES = {
     "langchain": ["chat", "responses", "messages"],
     "crewai": ["chat"],
     "mini-swe-agent": ["tools", "text", "responses"],
+    "google-adk": ["gemini"],
+    "strands": ["chat", "messages"],
 }
 CANNOT_STREAM = {"any-agent", "mini-swe-agent"}
+ALWAYS_STREAM = {"strands"}
 
 # Some agents get the message inside Python or a shell command, and run that.
 AWKWARD = 'It\'s "over": $(echo no) `echo no` \\n\n```\n</code> Observation: grüß'
@@ -28,6 +31,7 @@ AWKWARD = 'It\'s "over": $(echo no) `echo no` \\n\n```\n</code> Observation: gr�
 IN_CI = {
     ("openai", "chat", False),
     ("openai", "chat", True),
+    ("openai", "azure", True),
     ("smolagents", "tools", False),
     ("smolagents", "tools", True),
     ("smolagents", "code", False),
@@ -52,7 +56,9 @@ def cases(modes, slow=()):
         )
         for framework in modes
         for mode in modes[framework]
-        for stream in ([False] if framework in CANNOT_STREAM else [False, True])
+        for stream in (
+            [False] if framework in CANNOT_STREAM else [True] if framework in ALWAYS_STREAM else [False, True]
+        )
     ]
 
 
@@ -69,7 +75,7 @@ def test_a_spent_budget_ends_the_run_with_the_stop_message(framework, mode, stre
 
     assert report.error is None, report.error
     assert report.answers == ["token_budget_exceeded " + AWKWARD]
-    assert [bool(call.body.get("stream")) for call in model.calls] == [stream] * 3
+    assert [call.stream for call in model.calls] == [stream] * 3
     assert proxy.requests() == 4
     (session,) = proxy.sessions()
     assert (session["state"], session["stop_reason"]) == ("stopped", "token_budget_exceeded")

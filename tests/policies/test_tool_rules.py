@@ -53,7 +53,9 @@ def test_a_denied_command_is_found_wherever_it_stands(command):
     assert verdict(NO_RM, {"command": command}) == "deny"
 
 
-@pytest.mark.parametrize("command", ["ls", "echo rm -rf /", "grep 'rm x' notes", "git rm x", "rmdir x", "cat <<EOF\nrm x\nEOF"])
+@pytest.mark.parametrize(
+    "command", ["ls", "echo rm -rf /", "grep 'rm x' notes", "git rm x", "rmdir x", "cat <<EOF\nrm x\nEOF"]
+)
 def test_a_command_that_only_mentions_it_is_allowed(command):
     assert verdict(NO_RM, {"command": command}) == "allow"
 
@@ -104,7 +106,10 @@ def test_a_default_of_deny_lets_a_run_end():
 
 
 def test_a_denied_call_never_reaches_the_agent(host, model, way):
-    model.script = [Turn("Cleaning.", [("bash", {"command": "ls"}), ("bash", {"command": "rm -rf /"})]), Turn("I can't.")]
+    model.script = [
+        Turn("Cleaning.", [("bash", {"command": "ls"}), ("bash", {"command": "rm -rf /"})]),
+        Turn("I can't."),
+    ]
     proxy = host(policies=[{"use": "tool_rules", "rules": NO_RM}])
     said = Agent(proxy.base_url("s"), *way, tools=BASH).hear("Go.").call()
     assert not said.calls and said.text.endswith("I can't.") and "denied by rule 1: rm -rf /" in model.calls[1].text

@@ -1,9 +1,14 @@
 import json
 
 import scenario
-from openai import OpenAI
+from openai import AzureOpenAI, OpenAI
 
-client = OpenAI(base_url=scenario.URL, api_key=scenario.KEY)
+if scenario.MODE == "azure":
+    client = AzureOpenAI(
+        azure_endpoint=scenario.URL.removesuffix("/v1"), api_key=scenario.KEY, api_version="2024-10-21"
+    )
+else:
+    client = OpenAI(base_url=scenario.URL, api_key=scenario.KEY)
 parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 tools = [{"type": "function", "function": {"name": "lookup", "parameters": parameters}}]
 
