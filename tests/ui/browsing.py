@@ -32,19 +32,32 @@ def sign_in(page, proxy, address=""):
     page.get_by_role("button", name="Sign out").wait_for()
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def tile(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
 class Agent:
     """Keeps a history, and answers each tool call with the result that it is given."""
 
-    def __init__(self, proxy, session, model="priced", key="test"):
-        self._proxy, self._session, self._model, self._key = proxy, session, model, key
-        self.messages = [{"role": "user", "content": "Find out why the nightly build fails."}]
+    def __init__(self, proxy, session, model="priced", key="test", tags="", task="Find out why the build fails."):
+        self._proxy, self._session, self.model = proxy, session, model
+        self._headers = {"Authorization": f"Bearer {key}", **({"x-checkrein-tags": tags} if tags else {})}
+        self.messages = [{"role": "user", "content": task}]
+
+    def send(self):
+        tools = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("run", "browse")]
+        return self._proxy.http.post(
+            f"{self._proxy.base_url(self._session)}/chat/completions",
+            headers=self._headers,
+            json={"model": self.model, "messages": self.messages, "tools": tools, "max_tokens": 1000},
+        )
 
     def step(self, result="ok"):
-        reply = self._proxy.http.post(
-            f"{self._proxy.base_url(self._session)}/chat/completions",
-            headers={"Authorization": f"Bearer {self._key}"},
-            json={"model": self._model, "messages": self.messages, "max_tokens": 1000},
-        )
+        reply = self.send()
         assert reply.status_code == 200, reply.text
         message = reply.json()["choices"][0]["message"]
         answers = [

@@ -9,25 +9,27 @@ from typing import Literal
 
 from msgspec import to_builtins
 
-from checkrein.admin import keys
+from checkrein.admin import blockers, keys
 from checkrein.admin.breakdown import session_breakdown
-from checkrein.admin.holdouts import holdout_report
+from checkrein.admin.changes import event_reports
+from checkrein.admin.holdouts import holdout_report, list_holdouts
+from checkrein.admin.overview import sessions_overview
 from checkrein.admin.pauses import answer_pause
-from checkrein.admin.reports import Report, budget_identity, budget_report, by_unit, event_report, session_report
+from checkrein.admin.reports import Report, budget_identity, budget_report, by_unit, session_report, shared_state
 from checkrein.admin.search import Filters, find_sessions
 from checkrein.admin.spend import SpendQuery, spend_report
 from checkrein.api.limits import Limit
 from checkrein.budget.accounts import open_account, save_account
 from checkrein.budget.leases import reap
-from checkrein.budget.limits import ScopedLimit
+from checkrein.budget.limits import BUDGET_REASONS, ScopedLimit
 from checkrein.config.load import Configuration
 from checkrein.errors import ProxyError, bad_request
 from checkrein.sessions.ids import Caller
 from checkrein.store.base import FORMAT, Store, Transaction, decode
-from checkrein.store.events import AnyEvent, CallEvent, ResumeEvent, StopEvent
+from checkrein.store.events import AnyEvent, ResumeEvent, StopEvent, content_names
 from checkrein.store.journal import save_session
 from checkrein.store.money import to_picos
-from checkrein.store.records import Account, Amount, Lease, Session, Stopped
+from checkrein.store.records import FIELDS, Account, Amount, Lease, Session, Stopped
 from checkrein.telemetry.logs import log
 
 MOST_PER_PAGE = 1_000
@@ -50,6 +52,18 @@ class Grant:
     @property
     def amount(self) -> Amount:
         return Amount(self.tokens, to_picos(self.usd), self.calls, round(self.duration))
+
+
+def _withdraw(granted: Amount, amount: Amount) -> None:
+    for unit in FIELDS:
+        if amount.of(unit) > max(granted.of(unit), 0):
+            message = f"Only {by_unit(granted)[unit]} was granted in `{unit}`, so nothing was taken back."
+            raise ProxyError(409, "not_granted", message)
+    granted.add(amount, -1)
+
+
+def _nonzero(amount: Amount, sign: int = 1) -> dict[str, float]:
+    return {unit: sign * value for unit, value in by_unit(amount).items() if value}
 
 
 def shared_limits(configuration: Configuration, callers: Sequence[Caller]) -> list[ScopedLimit]:
@@ -79,6 +93,11 @@ class Operations:
         sessions, following = await find_sessions(self._store, filters, cursor, limit)
         return {"sessions": [session_report(session) for session in sessions], "next": following}
 
+    async def overview(self, since: float | None = None, until: float | None = None) -> Report:
+        claims = await self._shared() if self.has_shared else ()
+        shared = await self._store.transact(lambda transaction: [shared_state(transaction, c) for c in claims])
+        return await sessions_overview(self._store, since, until, shared)
+
     async def report(self, parameters: Sequence[tuple[str, str]]) -> Report:
         return await spend_report(self._store, SpendQuery.parse(parameters, self._store.clock()))
 
@@ -90,8 +109,12 @@ class Operations:
             raise ProxyError(404, "session_not_found", f'There is no session "{name}".{hint}')
         return session
 
+    def _with_blockers(self, transaction: Transaction, session: Session) -> Report:
+        limits = blockers.limits_on(session, self._configuration)
+        return {**session_report(session), "blockers": blockers.blocker_reports(transaction, session, limits)}
+
     async def session(self, name: str) -> Report:
-        return session_report(await self._store.transact(lambda transaction: self._find(transaction, name)))
+        return await self._store.transact(lambda store: self._with_blockers(store, self._find(store, name)))
 
     async def _events(self, name: str, after: int, limit: int) -> list[AnyEvent]:
         return [decode(AnyEvent, raw) for raw in await self._store.events(name, after, limit)]  # type: ignore[arg-type]
@@ -99,13 +122,9 @@ class Operations:
     async def events(self, name: str, cursor: str | None = None, limit: int = MOST_PER_PAGE) -> Report:
         if cursor and not (cursor.isdecimal() and len(cursor) < 12):
             raise bad_request("`cursor` must be the `next` of an earlier page, or the number of an event.")
-        await self.session(name)
+        await self._store.transact(lambda transaction: self._find(transaction, name))
         events = await self._events(name, int(cursor or 0), limit + 1)
-        kept = [
-            item for event in events if isinstance(event, CallEvent) and event.request for item in event.request.items
-        ]
-        contents = await self._store.contents(name, list(set(kept))) if kept else {}
-        reports = [event_report(event, contents) for event in events[:limit]]
+        reports = await event_reports(self._store, name, events[:limit])
         return {"events": reports, "next": str(events[limit - 1].number) if len(events) > limit else None}
 
     async def export(self, name: str) -> Report:
@@ -114,9 +133,7 @@ class Operations:
         events: list[AnyEvent] = []
         while page := await self._events(name, len(events), MOST_PER_PAGE):
             events += page
-        requests = [event.request for event in events if isinstance(event, CallEvent) and event.request]
-        names = {name for request in requests for name in (request.fields, request.tools, *request.items)}
-        contents = await self._store.contents(name, sorted(names))
+        contents = await self._store.contents(name, sorted(content_names(events)))
         return {
             "format": FORMAT,
             **session,
@@ -137,18 +154,42 @@ class Operations:
         return session_report(session)
 
     async def resume(self, name: str, grant: Grant) -> Report:
-        def work(transaction: Transaction) -> Session:
-            session = self._find(transaction, name)
-            session.operator_stop = session.budget_stop = session.thread_stop = None
-            session.resumes += 1
-            session.granted.add(grant.amount)
-            granted = {unit: amount for unit, amount in by_unit(grant.amount).items() if amount}
-            save_session(transaction, session, [ResumeEvent(granted)])
-            return session
+        """Lifts a session's stops, but for that of a budget which still has no room: it would only come again."""
 
-        session = await self._store.transact(work, durable=True)
+        def work(transaction: Transaction) -> Report:
+            session = self._find(transaction, name)
+            limits = blockers.limits_on(session, self._configuration)
+            blocking = blockers.blockers(transaction, session, limits)
+            amount = blockers.counted_from_now(grant.amount, blocking)
+            if self._configuration:
+                blockers.refuse_useless_grant(session, amount, limits, blocking)
+            in_force = {BUDGET_REASONS[state.unit] for state in blocking if not blockers.is_lifted_by(amount, state)}
+            if not (self._configuration and session.budget_stop and session.budget_stop.reason in in_force):
+                session.budget_stop = None
+            session.operator_stop = session.thread_stop = None
+            session.stopped_threads = {}
+            session.resumes += 1
+            session.granted.add(amount)
+            save_session(transaction, session, [ResumeEvent(_nonzero(grant.amount))])
+            return self._with_blockers(transaction, session)
+
+        report = await self._store.transact(work, durable=True)
         log(logging.INFO, "operator_resume", session=name)
-        return session_report(session)
+        return report
+
+    async def withdraw(self, name: str, grant: Grant) -> Report:
+        """Takes back what was granted to a session."""
+
+        def work(transaction: Transaction) -> Report:
+            session = self._find(transaction, name)
+            _withdraw(session.granted, grant.amount)
+            if taken := _nonzero(grant.amount, -1):
+                save_session(transaction, session, [ResumeEvent(taken)])
+            return self._with_blockers(transaction, session)
+
+        report = await self._store.transact(work, durable=True)
+        log(logging.INFO, "operator_withdraw", session=name, **vars(grant))
+        return report
 
     async def answer(self, name: str, answer: Literal["approved", "denied"], pause: str | None = None) -> Report:
         """Answers a paused call. To approve a stop that waits is to resume the session."""
@@ -170,6 +211,9 @@ class Operations:
 
     async def holdout(self, policy: str, parameters: Sequence[tuple[str, str]] = ()) -> Report:
         return await holdout_report(self._store, policy, parameters)
+
+    async def holdouts(self) -> Report:
+        return await list_holdouts(self._store)
 
     async def keys(self) -> Report:
         in_force = self._configuration and self._configuration.settings.admin.issue_keys
@@ -225,8 +269,8 @@ class Operations:
             "budgets": await self._store.transact(lambda transaction: [budget_report(transaction, c) for c in claims])
         }
 
-    async def grant(self, chosen: dict[str, str], grant: Grant) -> Report:
-        """`chosen` narrows the shared budgets to one, by `policy`, `scope`, `subject` and `window`."""
+    async def grant(self, chosen: dict[str, str], grant: Grant, *, withdraw: bool = False) -> Report:
+        """Adds to a shared budget, or takes that back. `chosen` has its `policy`, `scope`, `subject` or `window`."""
         shared = await self._shared()
         claims = [
             claim
@@ -248,10 +292,19 @@ class Operations:
 
         def work(transaction: Transaction) -> list[Report]:
             key, account = open_account(transaction, claims[0])
-            account.grants.setdefault(claims[0].policy, Amount()).add(grant.amount)
+            granted = account.grants.setdefault(claims[0].policy, Amount())
+            if withdraw:
+                _withdraw(granted, grant.amount)
+            else:
+                granted.add(grant.amount)
             save_account(transaction, key, account)
             return [budget_report(transaction, claim) for claim in claims]
 
         budgets = await self._store.transact(work, durable=True)
-        log(logging.INFO, "operator_grant", **budget_identity(claims[0]), **vars(grant))
+        log(
+            logging.INFO,
+            "operator_withdraw" if withdraw else "operator_grant",
+            **budget_identity(claims[0]),
+            **vars(grant),
+        )
         return {"budgets": budgets}

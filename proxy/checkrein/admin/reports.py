@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import to_builtins
 
 from checkrein.admin.pauses import is_paused, pause_reports
+from checkrein.admin.status import status_of
 from checkrein.api.windows import format_time
-from checkrein.budget.ledger import BudgetSnapshot
+from checkrein.budget.ledger import BudgetSnapshot, LimitState
 from checkrein.budget.limits import ScopedLimit
 from checkrein.store.base import Transaction
 from checkrein.store.events import AnyEvent, CallEvent, UsageEvent
@@ -42,6 +43,10 @@ def session_report(session: Session) -> Report:
     return {
         "id": session.id,
         "state": "paused" if is_paused(session.pauses, now) else "stopped" if stop else "active",
+        "status": status_of(session, now),
+        "failure": session.failure or None,
+        "stopped_threads": [{"thread": number, "reason": reason} for number, reason in session.stopped_threads.items()],
+        "untied": session.untied,
         "pauses": pause_reports(session, now),
         "stop_reason": stop and stop.reason,
         **charge_report(session.spent),
@@ -50,6 +55,7 @@ def session_report(session: Session) -> Report:
         "unpriced_calls": session.spent.unpriced,
         "stop": stop and {"policy": stop.policy, "reason": stop.reason, "detail": stop.detail, "figures": stop.figures},
         "limits": {unit: amount + granted[unit] for unit, amount in session.limits.items()},
+        "granted": {unit: amount for unit, amount in granted.items() if amount},
         "reserved": {unit: amount for unit, amount in by_unit(session.held).items() if unit != "duration"},
         "model": session.model,
         "models": session.models,
@@ -61,6 +67,7 @@ def session_report(session: Session) -> Report:
         "events": session.events,
         "created": format_time(session.created),
         "updated": format_time(session.updated),
+        "last_call": format_time(session.last_call or session.updated),
     }
 
 
@@ -87,12 +94,21 @@ def budget_identity(claim: ScopedLimit) -> Report:
     return {"policy": claim.policy, "scope": claim.limit.scope, "subject": claim.subject, "window": claim.limit.window}
 
 
+def shared_state(transaction: Transaction, claim: ScopedLimit) -> LimitState:
+    return BudgetSnapshot(transaction, Session("", 0, 0, 0), [claim], fresh=True).states[0]
+
+
 def budget_report(transaction: Transaction, claim: ScopedLimit) -> Report:
-    (state,) = BudgetSnapshot(transaction, Session("", 0, 0, 0), [claim], fresh=True).states
-    limit, balance = claim.limit, state.balance
+    return limit_report(shared_state(transaction, claim))
+
+
+def limit_report(state: LimitState) -> Report:
+    claim, limit, balance = state.scoped, state.scoped.limit, state.balance
     granted = int(state.ceiling - claim.ceiling)
     return {
         **budget_identity(claim),
+        "models": list(claim.models),
+        "shadow": claim.shadow,
         "unit": limit.unit,
         "used": balance.used,
         "limit": balance.limit,

@@ -7,16 +7,17 @@ session it decodes only a few fields, so that 100,000 take about a second, and n
 import asyncio
 import heapq
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from checkrein.admin.pauses import is_paused
+from checkrein.admin.status import status_of
 from checkrein.errors import bad_request
 from checkrein.store.base import Position, Store, decode
-from checkrein.store.records import Charge, Paused, Session
+from checkrein.store.records import Amount, Charge, Paused, Session, Stopped
 
 _SLICE = 1_000
 
@@ -25,7 +26,7 @@ class _Stop(Struct, gc=False):
     """Only whether there is one matters here."""
 
 
-class _Summary(Struct, gc=False):
+class Summary(Struct, gc=False):
     """The fields of a stored `Session` that filters and orders use."""
 
     id: str
@@ -36,28 +37,43 @@ class _Summary(Struct, gc=False):
     tags: dict[str, str] = {}
     spent: Charge | None = None
     operator_stop: _Stop | None = None
-    budget_stop: _Stop | None = None
+    budget_stop: Stopped | None = None
     thread_stop: _Stop | None = None
     pauses: dict[str, Paused] = {}
     stopped_by: tuple[str, ...] = ()
     edited_by: tuple[str, ...] = ()
+    held: Amount = field(default_factory=Amount)
+    failure: str = ""
+    exit_status: int | None = None
+    last_call: float = 0
+    stopped_threads: dict[int, str] = {}
+    untied: bool = False
+
+    @property
+    def stop(self) -> _Stop | Stopped | None:
+        return self.operator_stop or self.budget_stop or self.thread_stop
 
     @property
     def state(self) -> str:
         if self.pauses and is_paused(self.pauses, time.time()):
             return "paused"
-        return "stopped" if self.operator_stop or self.budget_stop or self.thread_stop else "active"
+        return "stopped" if self.stop else "active"
+
+    def has_status(self, status: str) -> bool:
+        """One whose sub-agent is stopped is listed under `stopped` too."""
+        return status_of(self, time.time()) == status or (status == "stopped" and bool(self.stopped_threads))
 
     def mentions(self, folded: str) -> bool:
         names = "\0".join([self.id, self.key or "", self.team or "", *map("=".join, self.tags.items())])
         return folded in names.casefold()
 
 
-SORTS: dict[str, Callable[[_Summary], float]] = {
+SORTS: dict[str, Callable[[Summary], float]] = {
     "created": attrgetter("created"),
     "updated": attrgetter("updated"),
     "usd": lambda session: float(session.spent.picos if session.spent else 0),
     "tokens": lambda session: float(session.spent.tokens if session.spent else 0),
+    "calls": lambda session: float(session.spent.calls if session.spent else 0),
 }
 
 
@@ -74,12 +90,14 @@ class Filters:
     """Text that the id, key, team or a tag (as `name=value`) holds, in any letter case."""
     sort: str | None = None
     """One of `SORTS`, highest first. By default, `created`."""
+    status: str | None = None
 
-    def matches(self, session: _Summary) -> bool:
+    def matches(self, session: Summary) -> bool:
         return (
             (not self.q or session.mentions(self.q.strip().casefold()))
             and (self.since is None or session.updated >= self.since)
             and (self.state is None or self.state == session.state)
+            and (self.status is None or session.has_status(self.status))
             and (self.key is None or self.key == session.key)
             and (self.team is None or self.team == session.team)
             and (self.policy is None or self.policy in session.stopped_by or self.policy in session.edited_by)
@@ -94,6 +112,18 @@ def _read_cursor(cursor: str) -> Position:
         raise bad_request("`cursor` must be the `next` of an earlier page.") from None
 
 
+async def scan(
+    store: Store, below: Position | None = None, size: int = _SLICE
+) -> AsyncIterator[list[tuple[Summary, bytes | str]]]:
+    """Every session with its stored form, newest first, a slice at a time."""
+    while page := await store.ranked_json(Session, below, size):
+        yield [(decode(Summary, raw), raw) for _, _, raw in page]
+        if len(page) < size:
+            return
+        below = page[-1][:2]
+        await asyncio.sleep(0)  # A store in memory would otherwise let no request through meanwhile.
+
+
 async def find_sessions(
     store: Store, filters: Filters, cursor: str | None, limit: int
 ) -> tuple[list[Session], str | None]:
@@ -106,16 +136,13 @@ async def find_sessions(
     below = start if in_listed_order else None
     size = limit + 1 if filters in (Filters(), Filters(sort="created")) else _SLICE
     best: list[tuple[float, str, bytes | str]] = []
-    while page := await store.ranked_json(Session, below, size):
-        for _, key, raw in page:
-            summary = decode(_Summary, raw)
-            if filters.matches(summary) and (start is None or (value_of(summary), key) < start):
-                best.append((value_of(summary), key, raw))
+    async for page in scan(store, below, size):
+        for summary, raw in page:
+            if filters.matches(summary) and (start is None or (value_of(summary), summary.id) < start):
+                best.append((value_of(summary), summary.id, raw))
         best = heapq.nlargest(limit + 1, best)
-        if len(page) < size or (in_listed_order and len(best) > limit):
+        if in_listed_order and len(best) > limit:
             break
-        below = page[-1][:2]
-        await asyncio.sleep(0)  # A store in memory would otherwise let no request through meanwhile.
     sessions = [decode(Session, raw) for _, _, raw in best[:limit]]
     if len(best) <= limit:
         return sessions, None

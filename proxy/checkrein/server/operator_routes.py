@@ -14,7 +14,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from checkrein.admin.operations import MOST_PER_PAGE, Grant, Operations
 from checkrein.admin.reports import Report
 from checkrein.admin.search import Filters
+from checkrein.admin.status import STATUSES
 from checkrein.api.durations import parse_duration, parse_moment
+from checkrein.config.settings import split_address
 from checkrein.errors import ProxyError, StoreError, bad_request
 from checkrein.runtime import Runtime
 from checkrein.server.bodies import read_body
@@ -106,6 +108,17 @@ class OperatorRoutes:
         await self._runtime.reservations.check()
         return web.Response(text="ok\n")
 
+    async def _status(self) -> Report:
+        """Fails as agents' calls do, also where the store can still be read."""
+        await self._runtime.reservations.check()
+        settings = self._runtime.settings
+        return {
+            "agents_port": split_address(settings.listen)[1] if settings.admin.listen else None,
+            "requires_keys": settings.requires_keys,
+            "issue_keys": settings.admin.issue_keys,
+            "journal_content": settings.journal.content,
+        }
+
     async def _metrics(self) -> web.Response:
         metrics = self._runtime.metrics
         try:
@@ -136,6 +149,10 @@ class OperatorRoutes:
     async def _admin(self, request: web.BaseRequest, parts: list[str]) -> Awaitable[Report]:
         operations, query = self._operations, request.query
         match [request.method, *parts]:
+            case ["GET", "status"]:
+                return self._status()
+            case ["GET", "overview"]:
+                return operations.overview(_moment(request, "since"), _moment(request, "until"))
             case ["GET", "sessions"]:
                 return operations.sessions(_filters(request), query.get("cursor"), _limit(request, 100))
             case ["GET", "sessions", name]:
@@ -148,11 +165,15 @@ class OperatorRoutes:
                 return operations.stop(name)
             case ["POST", "sessions", name, "resume"]:
                 return operations.resume(name, _grant(await _body(request, _GrantBody)))
+            case ["POST", "sessions", name, "withdraw"]:
+                return operations.withdraw(name, _grant(await _body(request, _GrantBody)))
             case ["POST", "sessions", name, "approve" | "deny" as answer]:
                 pause = (await _body(request, _AnswerBody)).pause
                 return operations.answer(name, "approved" if answer == "approve" else "denied", pause)
             case ["GET", "sessions", name, "breakdown"]:
                 return operations.breakdown(name)
+            case ["GET", "holdouts"]:
+                return operations.holdouts()
             case ["GET", "holdouts", policy]:
                 return operations.holdout(policy, list(query.items()))
             case ["GET", "keys"]:
@@ -166,10 +187,11 @@ class OperatorRoutes:
                 return operations.report(list(query.items()))
             case ["GET", "budgets"]:
                 return operations.budgets()
-            case ["POST", "budgets", "grant"]:
+            case ["POST", "budgets", "grant" | "withdraw" as action]:
                 body = await _body(request, _SharedGrantBody)
                 chosen = {name: getattr(body, name) for name in ("policy", "scope", "subject", "window")}
-                return operations.grant({name: value for name, value in chosen.items() if value}, _grant(body))
+                chosen = {name: value for name, value in chosen.items() if value}
+                return operations.grant(chosen, _grant(body), withdraw=action == "withdraw")
         raise ProxyError(404, "not_found", f"There is no such admin route for {request.method}.")
 
 
@@ -198,11 +220,17 @@ def _filters(request: web.BaseRequest) -> Filters:
     query = request.query
     if query.get("state") not in (None, "active", "paused", "stopped"):
         raise bad_request("`state` must be active, paused or stopped.")
+    if query.get("status") not in (None, *STATUSES):
+        raise bad_request(f"`status` must be one of {', '.join(STATUSES)}.")
+    names = ("state", "status", "key", "policy", "team", "q", "sort")
+    return Filters(_moment(request, "since"), **{name: query.get(name) for name in names})
+
+
+def _moment(request: web.BaseRequest, name: str) -> float | None:
     try:
-        since = parse_moment(query["since"]) if "since" in query else None
+        return parse_moment(request.query[name]) if name in request.query else None
     except ValueError as error:
-        raise bad_request(f"`since`: {error}.") from None
-    return Filters(since, **{name: query.get(name) for name in ("state", "key", "policy", "team", "q", "sort")})
+        raise bad_request(f"`{name}`: {error}.") from None
 
 
 def _page(parts: list[str]) -> web.Response:

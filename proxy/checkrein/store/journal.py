@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from checkrein.store.base import Transaction, encode
-from checkrein.store.events import EditEvent, Event, StopEvent, UsageEvent
+from checkrein.store.events import CallEvent, EditEvent, Event, RefusalEvent, StopEvent, UsageEvent
 from checkrein.store.records import DAY, Charge, Lease, Session
 from checkrein.store.totals import add_to_totals
+
+_MOST_STOPPED_THREADS = 100
 
 
 def save_session(transaction: Transaction, session: Session, events: Sequence[Event] = (), thread: int = 0) -> None:
@@ -20,9 +22,23 @@ def save_session(transaction: Transaction, session: Session, events: Sequence[Ev
             session.stopped_by.append(event.policy)
         elif isinstance(event, UsageEvent):
             note_model(session, event)
+        _note_activity(session, event)
         add_to_totals(transaction, session, event, _corrected_charge(transaction, event))
     session.updated = transaction.now
     put_session(transaction, session)
+
+
+def _note_activity(session: Session, event: Event) -> None:
+    if isinstance(event, CallEvent | RefusalEvent):
+        session.last_call, session.exit_status = event.time, None
+    elif isinstance(event, UsageEvent) and event.result not in ("lost", "late"):
+        session.last_call = event.time
+        if event.result == "ok":
+            session.stopped_threads.pop(event.thread, None)
+    elif isinstance(event, StopEvent) and event.thread and not event.shadow:
+        session.stopped_threads[event.thread] = event.reason
+        if len(session.stopped_threads) > _MOST_STOPPED_THREADS:
+            del session.stopped_threads[next(iter(session.stopped_threads))]
 
 
 def put_session(transaction: Transaction, session: Session) -> None:

@@ -1,25 +1,39 @@
 // Signs in, picks the view that the address names, and keeps it fresh.
 //
-// A view is {root, title, interval, load}. `load(current)` fetches and draws. It draws nothing once `current()` is
-// false, and returns true if it has more to fetch at once.
+// A view is {root, title, interval, load, update}. `load(current, proxy)` fetches and draws. It draws nothing once
+// `current()` is false, and returns true if it has more to fetch at once. `update(query)` takes a new address of the
+// same view, and returns false if that needs a new one.
 
 import { ApiError, get, token } from "./api.js";
 import { budgetsView } from "./budgets.js";
 import { show } from "./dom.js";
+import { holdoutsView } from "./holdouts.js";
+import { keysView } from "./keys.js";
+import { overviewView } from "./overview.js";
 import { sessionView } from "./session.js";
 import { sessionsView } from "./sessions.js";
 
 const LONGEST_PAUSE_MS = 15_000;
 const TROUBLES = {
   unreachable: ["Proxy down", (error) => error.message],
-  store_unavailable: ["Store down", () => "The proxy is up, but can't reach its store. Budgeted calls are refused."],
+  store_unavailable: ["Store down", () => "The proxy is up, but can't reach its store. Every agent's call gets 503."],
 };
+const VIEWS = new Map([
+  ["overview", overviewView],
+  ["sessions", sessionsView],
+  ["session", (query, refresh) => sessionView(query, refresh, listAddress)],
+  ["budgets", budgetsView],
+  ["keys", keysView],
+  ["holdouts", holdoutsView],
+]);
 
 const byId = (id) => document.getElementById(id);
 
 let view = null;
-let list = null; // Outlives a visit to a session, so that going back finds the same page.
-let timer;
+let shownName = null;
+let listAddress = "#/sessions";
+let scrollTarget = null; // Where to scroll once the view has something to show.
+let timer, scrollTimer;
 let round = 0;
 
 function showConnection(label, trouble) {
@@ -37,9 +51,13 @@ async function refresh() {
   const began = performance.now();
   let pause = view.interval;
   try {
-    const more = await view.load(current);
+    // A store that is locked can still be read, so the view is drawn even where the status is an error.
+    const proxy = get("/status");
+    const [more] = await Promise.all([view.load(current, proxy), proxy]);
     if (!current()) return;
     showConnection("Live");
+    if (scrollTarget !== null) scrollTo(0, scrollTarget);
+    scrollTarget = null;
     // A costly search is repeated less often: the proxy has agents to serve.
     pause = more ? 0 : Math.min(Math.max(pause, 4 * (performance.now() - began)), LONGEST_PAUSE_MS);
   } catch (error) {
@@ -53,23 +71,34 @@ async function refresh() {
 }
 
 function route() {
-  document.querySelector("dialog")?.close();
   const signedIn = Boolean(token.get());
   byId("sign-in").hidden = signedIn;
   byId("navigation").hidden = byId("sign-out").hidden = !signedIn;
-  const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
+  const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const query = new URLSearchParams(search);
-  if (!signedIn) view = list = null;
-  else if (path === "/budgets") view = budgetsView(refresh);
-  else if (path === "/session" && query.get("id")) view = sessionView(query.get("id"), list?.address(), refresh);
-  else view = list = list?.shows(query) ? list : sessionsView(query, refresh);
+  const name = path === "session" && !query.get("id") ? "sessions" : VIEWS.has(path) ? path : "overview";
+  if (name === "sessions") listAddress = location.hash;
+  clearTimeout(scrollTimer);
+  scrollTarget = history.state?.scroll ?? (query.has("event") ? null : 0);
 
-  byId("to-budgets").setAttribute("aria-current", path === "/budgets" && "page");
-  byId("to-sessions").setAttribute("aria-current", path !== "/budgets" && "page");
-  document.title = `${view?.title ?? "Sign in"} · checkrein`;
-  byId("view").replaceChildren(view?.root ?? "");
-  (view?.root.querySelector("h1") ?? byId("token")).focus();
+  if (!(signedIn && view && name === shownName && view.update?.(query))) {
+    document.querySelector("dialog")?.close();
+    view = signedIn ? VIEWS.get(name)(query, refresh) : null;
+    shownName = name;
+    for (const link of byId("navigation").children) {
+      link.setAttribute("aria-current", link.hash.startsWith(`#/${name}`) && "page");
+    }
+    document.title = `${view?.title ?? "Sign in"} · checkrein`;
+    byId("view").replaceChildren(view?.root ?? "");
+    (view?.root.querySelector("h1") ?? byId("token")).focus();
+    if (!scrollTarget) scrollTarget = null;
+  }
   refresh();
+}
+
+/** The browser would restore it before the view has its data, and so its height. */
+function keepScroll() {
+  if (scrollTarget === null) history.replaceState({ scroll: scrollY }, "");
 }
 
 function signOut(why) {
@@ -84,7 +113,7 @@ async function signIn(event) {
   const secret = byId("token").value.trim();
   show(byId("refusal"));
   try {
-    await get("/sessions", { limit: 1 }, secret);
+    await get("/status", {}, secret);
   } catch (error) {
     // The proxy looks at the token before it looks in the store.
     if (error.code !== "store_unavailable") {
@@ -98,6 +127,12 @@ async function signIn(event) {
   route();
 }
 
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => {
+  clearTimeout(scrollTimer);
+  scrollTimer = setTimeout(keepScroll, 150);
+});
+addEventListener("click", keepScroll, { capture: true });
 byId("sign-in").addEventListener("submit", signIn);
 byId("sign-out").addEventListener("click", () => signOut());
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

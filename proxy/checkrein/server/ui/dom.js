@@ -35,19 +35,52 @@ export function onPress(button, action) {
   button.addEventListener("click", () => button.getAttribute("aria-disabled") === "true" || action());
 }
 
+export function button(label, action, kind = "") {
+  const node = element("button", { type: "button", class: kind }, label);
+  onPress(node, action);
+  return node;
+}
+
+export const quiet = (text) => element("p", { class: "quiet small" }, text);
+
+export const tile = (label, figure, ...notes) =>
+  element(
+    "section",
+    { class: "card", "aria-label": label },
+    element("h2", {}, label),
+    element("div", { class: "headline" }, figure),
+    notes.filter(Boolean).map((note) => quiet(note)),
+  );
+
+/** A small table to read. The columns after the first `names` hold figures. */
+export function table(label, headings, rows, names = 1) {
+  const line = (tag) => (cells) =>
+    element(
+      "tr",
+      {},
+      cells.map((cell, index) => element(tag, index < names ? {} : { class: "number" }, cell)),
+    );
+  return element(
+    "table",
+    { class: "figures", "aria-label": label },
+    element("thead", {}, line("th")(headings)),
+    element("tbody", {}, rows.map(line("td"))),
+  );
+}
+
 /** Rows that keep their elements, and so their focus, between updates. `create(item)` gives `{node, update}`. */
 export class Rows {
   #rows = new Map();
 
-  constructor(parent, keyOf, create) {
-    Object.assign(this, { parent, keyOf, create });
+  constructor(parent, keyOf, create, { keepsFocused = true } = {}) {
+    Object.assign(this, { parent, keyOf, create, keepsFocused });
   }
 
   show(items) {
     const wanted = new Map(items.map((item) => [this.keyOf(item), item]));
     for (const [key, { node }] of this.#rows) {
       // A row that newer ones have pushed off the page stays for as long as it has the focus.
-      if (wanted.has(key) || node.contains(document.activeElement)) continue;
+      if (wanted.has(key) || (this.keepsFocused && node.contains(document.activeElement))) continue;
       node.remove();
       this.#rows.delete(key);
     }

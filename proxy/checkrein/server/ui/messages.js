@@ -1,21 +1,22 @@
-// The messages and replies that `journal.content` kept, from any of the three APIs.
+// The messages and replies that `journal.content` kept, from any API.
 
 import { element } from "./dom.js";
 import { count, plural } from "./format.js";
 
 const MOST_MESSAGES = 50;
-const MOST_CHARACTERS = 20_000;
+const MOST_CHARACTERS = 50_000;
 
 function texts(value) {
   if (value === null || value === undefined) return [];
   if (typeof value !== "object") return [String(value)];
   if (Array.isArray(value)) return value.flatMap(texts);
-  const call = value.function ?? value;
-  const given = call.arguments ?? call.input;
+  if (value.functionResponse) return [JSON.stringify(value.functionResponse.response)];
+  const call = value.function ?? value.functionCall ?? value;
+  const given = call.arguments ?? call.input ?? call.args;
   if (call.name && given !== undefined) {
     return [`${call.name}(${typeof given === "string" ? given : JSON.stringify(given)})`];
   }
-  const inner = texts([value.text, value.content, value.output, value.tool_calls]);
+  const inner = texts([value.text, value.content, value.parts, value.output, value.tool_calls]);
   return inner.length || !value.type ? inner : [`[${value.type}]`];
 }
 
@@ -53,11 +54,33 @@ export function keptMessages(all) {
   if (!all?.length) return null;
   const latest = all.slice(-MOST_MESSAGES);
   const left = all.length - latest.length;
-  return folded(plural(all.length, "new message"), () => [
+  return folded(`${plural(all.length, "new message")}, as the client sent ${all.length > 1 ? "them" : "it"}`, () => [
     left > 0 && element("p", { class: "quiet small" }, `The first ${count(left)} are in checkrein sessions export.`),
     latest.map(message).map(passage),
   ]);
 }
+
+function labelled(label, { text, seen, cut }) {
+  const shown = cut ? `${text}\n… and ${count(cut)} more characters` : text;
+  const speaker = [`${label}: `, element("strong", {}, seen ? "the model saw this" : "the model did not see this")];
+  return element("div", { class: seen ? "seen" : "withheld" }, passage([speaker, shown]));
+}
+
+export function keptChanges(changes) {
+  if (!changes?.length) return null;
+  const change = ({ message: index, before, after }) => {
+    const label = (side) => (index === null ? side : `Message ${count(index + 1)}, ${side.toLowerCase()}`);
+    return element(
+      "div",
+      { class: "change" },
+      before && labelled(label(after ? "Before" : "Removed"), before),
+      after && labelled(label(before ? "After" : "Added"), after),
+    );
+  };
+  return folded("What changed", () => changes.map(change));
+}
+
+export const keptNote = (note) => note && folded("The proxy's note", () => labelled("Added", note));
 
 export function keptReply(reply) {
   if (!reply?.text && !reply?.actions.length) return null;

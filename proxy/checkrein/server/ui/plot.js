@@ -1,77 +1,58 @@
-// Tokens per call, as stacked bars. The bars stretch to the width at hand; the labels are HTML, and so do not.
+// The cost or the tokens of each call of a session. A bar leads to its call in the timeline.
 
-import { element, shape } from "./dom.js";
-import { compact, count, plural } from "./format.js";
+import { sessionAddress } from "./address.js";
+import { chart, legend } from "./chart.js";
+import { element } from "./dom.js";
+import { compact, count, plural, usd } from "./format.js";
 
 const MOST_BARS = 120;
 const FEWEST_SLOTS = 20;
 const KINDS = { cached: "cached input", input: "input", output: "output" };
 
-const total = (call) => call.cached + call.input + call.output;
+const tokens = (call) => call.cached + call.input + call.output;
+const largest = (calls, size) => calls.reduce((best, call) => (size(call) > size(best) ? call : best));
 
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(value, 10)));
-  return power * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * power >= value);
-}
-
-/** Where calls share a bar, it shows the largest: a mean would hide the spike that one is looking for. */
-function bars(calls, size) {
-  return Array.from({ length: Math.ceil(calls.length / size) }, (_, index) => {
-    const group = calls.slice(index * size, (index + 1) * size);
-    const largest = group.reduce((best, call) => (total(call) > total(best) ? call : best));
-    return { ...largest, number: index * size + group.indexOf(largest) + 1, edited: group.some((call) => call.edited) };
-  });
-}
-
-function bar(call, slot, top) {
-  const figures = Object.entries(KINDS).map(([kind, label]) => `${count(call[kind])} ${label}`);
-  const block = (kind, y, height) => shape("rect", { class: kind, x: slot + 0.12, width: 0.76, y, height });
-  let y = 100;
-  const blocks = Object.keys(KINDS).map((kind) => {
-    const height = (100 * Math.max(call[kind], 0)) / top;
-    return block(kind, (y -= height), height);
-  });
-  return shape(
-    "g",
-    { class: call.estimated ? "bar estimated" : "bar" },
-    shape("title", {}, `Call ${count(call.number)}: ${figures.join(", ")}${call.estimated ? " (estimated)" : ""}`),
-    blocks,
-    call.edited && block("edited", 102, 2),
-  );
-}
-
-export function plot(calls) {
+export function plot(id, calls, unit) {
   if (!calls.length) return element("p", { class: "quiet" }, "No call has been charged yet.");
-  const size = Math.ceil(calls.length / MOST_BARS);
-  const shown = bars(calls, size);
-  const largest = Math.max(...shown.map(total));
-  const top = roundUp(largest);
-  const slots = Math.max(shown.length, FEWEST_SLOTS);
-  const description = `${plural(calls.length, "call")}, the largest ${plural(largest, "token")}`;
-  const key = (kind, label) => element("span", {}, element("i", { class: kind }), label);
+  const inUsd = unit === "usd";
+  const size = inUsd ? (call) => call.usd : tokens;
+  const said = (call) => (inUsd ? usd(call.usd) : plural(tokens(call), "token"));
+  const perBar = Math.ceil(calls.length / MOST_BARS);
+  // Where calls share a bar, it shows the largest: a mean would hide the spike that one is looking for.
+  const bars = Array.from({ length: Math.ceil(calls.length / perBar) }, (_, index) => {
+    const group = calls.slice(index * perBar, (index + 1) * perBar);
+    const call = largest(group, size);
+    const figures = Object.entries(KINDS).map(([kind, label]) => `${count(call[kind])} ${label}`);
+    return {
+      blocks: inUsd ? [["input", call.usd]] : Object.keys(KINDS).map((kind) => [kind, call[kind]]),
+      title: `Call ${count(call.number)}: ${usd(call.usd)}, ${figures.join(", ")}${call.estimated ? " (estimated)" : ""}`,
+      href: sessionAddress(id, call.event),
+      label: count(group[0].number),
+      mark: group.some((each) => each.edited) && "edited",
+      faint: call.estimated,
+    };
+  });
+  const top = largest(calls, size);
+  const superlative = inUsd ? "dearest" : "largest";
   return [
-    element(
-      "div",
-      { class: "plot" },
-      element(
-        "div",
-        { class: "axis", "aria-hidden": true },
-        [top, top / 2, 0].map((n) => element("span", {}, compact(n))),
-      ),
-      shape(
-        "svg",
-        { viewBox: `0 0 ${slots} 100`, preserveAspectRatio: "none", role: "img", "aria-label": description },
-        [0, 50, 100].map((y) => shape("line", { x1: 0, x2: slots, y1: y, y2: y })),
-        shown.map((call, slot) => bar(call, slot, top)),
-      ),
-    ),
+    chart(bars, {
+      format: inUsd ? usd : compact,
+      description: `${plural(calls.length, "call")}, the ${superlative} ${said(top)}`,
+      fewestSlots: FEWEST_SLOTS,
+      labelEvery: Math.ceil(Math.max(bars.length, FEWEST_SLOTS) / 7),
+    }),
+    legend([
+      ...(inUsd ? [] : Object.entries(KINDS)),
+      bars.some((bar) => bar.mark) && ["edited", "after an edit"],
+      bars.some((bar) => bar.faint) && ["input estimated", "estimated"],
+    ]),
     element(
       "p",
-      { class: "legend quiet small" },
-      Object.entries(KINDS).map(([kind, label]) => key(kind, label)),
-      shown.some((call) => call.edited) && key("edited", "after an edit"),
-      shown.some((call) => call.estimated) && key("input estimated", "estimated"),
-      element("span", { class: "extent" }, description, size > 1 && `; a bar is the largest of ${size}`),
+      { class: "quiet small" },
+      `The ${superlative} is `,
+      element("a", { href: sessionAddress(id, top.event) }, `call ${count(top.number)}`),
+      `, at ${said(top)}.`,
+      perBar > 1 && ` Each bar is the ${superlative} of ${perBar} calls.`,
     ),
   ];
 }

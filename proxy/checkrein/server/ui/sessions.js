@@ -1,49 +1,34 @@
 // The list of sessions.
 
+import { addressOf, replaceAddress, sessionAddress } from "./address.js";
 import { get } from "./api.js";
 import { Rows, allow, element, fromTemplate, onPress, show } from "./dom.js";
-import { ago, count, words } from "./format.js";
-import { spend, stateBadge } from "./spend.js";
+import { ago, count } from "./format.js";
+import { firstSteps, untiedNotice } from "./notices.js";
+import { remark, spend, statusBadge } from "./spend.js";
 
 const PAGE = 50;
-const FILTERS = ["state", "since", "key", "policy"];
-// One request looks at a bounded number of sessions, so a rare match can take several.
-const MOST_REQUESTS = 4;
-
-const addressOf = (id) => `#/session?${new URLSearchParams({ id })}`;
+const FILTERS = ["q", "status", "since", "team", "key", "policy", "sort"];
+const DEFAULT_SORT = "updated";
+const TYPING_MS = 250;
 
 function row({ id }) {
   const about = element("div", { class: "quiet small clipped" });
-  const name = element(
-    "th",
-    { scope: "row" },
-    element("a", { href: addressOf(id), class: "clipped", title: id }, id),
-    about,
-  );
-  const cells = ["State", "Calls", "Tokens", "Cost", "Last activity"].map((label) =>
-    element("td", { "data-label": label }),
-  );
-  const [state, calls, tokens, cost, activity] = cells;
+  const link = element("a", { href: sessionAddress(id), class: "clipped", title: id }, id);
+  const cells = ["Status", "Calls", "Tokens", "Cost", "Last call"].map((label) => element("td", { "data-label": label }));
+  const [status, calls, tokens, cost, activity] = cells;
   function update(session) {
-    show(about, [session.model, session.team && `team ${session.team}`].filter(Boolean).join(" · "));
-    const remark = session.stop_reason ? words(session.stop_reason) : session.reserved.calls > 0 && "call in flight";
-    show(state, stateBadge(session), remark && element("div", { class: "quiet small clipped" }, remark));
+    const tags = Object.entries(session.tags).map((tag) => tag.join("="));
+    const facts = [session.models.join(", ") || session.model, session.team && `team ${session.team}`, ...tags];
+    show(about, (about.title = facts.filter(Boolean).join(" · ")));
+    const why = remark(session);
+    show(status, statusBadge(session), why && element("div", { class: "quiet small clipped", title: why }, why));
     show(calls, spend(session, "calls"));
     show(tokens, spend(session, "tokens"));
     show(cost, spend(session, "usd"));
-    show(activity, ago(session.updated));
+    show(activity, ago(session.last_call));
   }
-  return { node: element("tr", {}, name, cells), update };
-}
-
-async function fetchPage(filters, cursor) {
-  const sessions = [];
-  for (let requests = 0; requests < MOST_REQUESTS && sessions.length < PAGE; requests++) {
-    const page = await get("/sessions", { ...filters, cursor, limit: PAGE - sessions.length });
-    sessions.push(...page.sessions);
-    if (!(cursor = page.next)) break;
-  }
-  return { sessions, next: cursor };
+  return { node: element("tr", {}, element("th", { scope: "row" }, link, about), cells), update };
 }
 
 const filtersIn = (values) =>
@@ -52,68 +37,67 @@ const filtersIn = (values) =>
 export function sessionsView(query, refresh) {
   const parts = fromTemplate("sessions-view");
   const rows = new Rows(parts.rows, (session) => session.id, row);
-  for (const [name, value] of Object.entries(filtersIn(query))) parts.filters.elements[name].value = value;
-  let filters = filtersIn(new FormData(parts.filters));
-  let cursors = []; // Of each page after the first, up to the one shown.
+  let filters, typing;
+  let cursors; // Of each page after the first, up to the one shown.
   let next = null;
 
-  const address = () => `#/sessions?${new URLSearchParams(filters)}`.replace(/\?$/, "");
-
-  function turnTo(wanted) {
-    cursors = wanted;
-    allow(parts.older, false); // Until this page has come, the one after it is unknown.
-    refresh();
+  function update(fresh) {
+    const wanted = filtersIn(fresh);
+    for (const name of FILTERS) {
+      const control = parts.filters.elements[name];
+      if (control.value.trim() !== (wanted[name] ?? "")) control.value = wanted[name] ?? "";
+      if (control.selectedIndex < 0) control.value = "";
+    }
+    filters = filtersIn(new FormData(parts.filters));
+    cursors = fresh.getAll("after");
+    allow(parts.next, false); // Until this page has come, the one after it is unknown.
+    return true;
   }
 
   function applyFilters() {
-    filters = filtersIn(new FormData(parts.filters));
-    history.replaceState(null, "", address());
-    turnTo([]);
+    clearTimeout(typing);
+    const typed = filtersIn(new FormData(parts.filters));
+    const isNew = JSON.stringify(typed) !== JSON.stringify(filters);
+    if (isNew && parts.root.isConnected) replaceAddress(addressOf("sessions", typed));
   }
 
+  const turnTo = (after) => (location.hash = addressOf("sessions", { ...filters, after }));
+
   parts.filters.addEventListener("change", applyFilters);
-  parts.filters.addEventListener("submit", (event) => {
-    event.preventDefault();
-    applyFilters();
+  parts.filters.elements.q.addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(applyFilters, TYPING_MS);
   });
-  parts.lookup.addEventListener("submit", (event) => {
-    event.preventDefault();
-    location.hash = addressOf(parts.lookup.elements.session.value.trim());
-  });
+  parts.filters.addEventListener("submit", (event) => event.preventDefault());
   onPress(parts.clear, () => {
     parts.filters.reset();
     applyFilters();
   });
-  onPress(parts.newest, () => turnTo([]));
-  onPress(parts.newer, () => turnTo(cursors.slice(0, -1)));
-  onPress(parts.older, () => turnTo([...cursors, next]));
+  onPress(parts.first, () => turnTo([]));
+  onPress(parts.previous, () => turnTo(cursors.slice(0, -1)));
+  onPress(parts.next, () => turnTo([...cursors, next]));
 
-  let drawnPage = 0;
-  async function load(current) {
-    const page = await fetchPage(filters, cursors.at(-1));
+  async function load(current, proxy) {
+    const page = await get("/sessions", { sort: DEFAULT_SORT, ...filters, cursor: cursors.at(-1), limit: PAGE });
+    const found = page.sessions.length > 0;
+    const narrowed = Object.keys(filters).length > 0 || cursors.length > 0;
+    const start = !found && !narrowed && firstSteps(await proxy);
     if (!current()) return;
     next = page.next;
     rows.show(page.sessions);
-    const found = page.sessions.length;
-    const narrowed = Object.keys(filters).length > 0 || cursors.length > 0;
+    show(parts.start, start);
+    show(parts.notices, page.sessions.some((session) => session.untied) && untiedNotice());
     parts.loading.hidden = true;
     parts.table.hidden = !found;
-    parts.none.hidden = found > 0 || narrowed;
-    parts.filters.hidden = !parts.none.hidden && !parts.filters.contains(document.activeElement);
-    parts.unmatched.hidden = found > 0 || !narrowed;
+    parts.filters.hidden = Boolean(start) && !parts.filters.contains(document.activeElement);
+    parts.unmatched.hidden = found || !narrowed;
     parts.pager.hidden = !next && !cursors.length;
-    show(
-      parts.advice,
-      next ? "None so far. Press Older to search further back." : "A key or a policy is matched by its whole name.",
-    );
-    show(parts.place, `Page ${count(cursors.length + 1)}`, next && found < PAGE && " · older sessions may match too");
-    allow(parts.newest, cursors.length > 0);
-    allow(parts.newer, cursors.length > 0);
-    allow(parts.older, Boolean(next));
-    if (drawnPage !== cursors.length) scrollTo(0, 0);
-    drawnPage = cursors.length;
+    show(parts.place, `Page ${count(cursors.length + 1)}`);
+    allow(parts.first, cursors.length > 0);
+    allow(parts.previous, cursors.length > 0);
+    allow(parts.next, Boolean(next));
   }
 
-  const shows = (other) => JSON.stringify(filtersIn(other)) === JSON.stringify(filters);
-  return { root: parts.root, title: "Sessions", interval: 2000, load, address, shows };
+  update(query);
+  return { root: parts.root, title: "Sessions", interval: 2000, load, update };
 }

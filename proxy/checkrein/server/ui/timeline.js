@@ -12,6 +12,7 @@ export class Timeline {
   #end = null; // The last event wanted; null follows the journal.
   #first = 1; // The events on the page are #first to #last.
   #last = 0;
+  #sought = null; // The event to scroll to, once it is on the page.
 
   constructor(parts, refresh) {
     this.#parts = parts;
@@ -34,9 +35,36 @@ export class Timeline {
     [this.#end, this.#first, this.#last] = [null, 1, 0];
   }
 
+  goTo(event) {
+    this.#sought = event;
+    if (event >= this.#first && event <= this.#last) return;
+    this.reset();
+    this.#end = Math.max(event + WINDOW / 2, WINDOW);
+  }
+
+  reveal() {
+    if (this.#sought === null) return;
+    const rows = [...this.#parts.events.children];
+    const found = rows.find((row) => row.value === this.#sought);
+    this.#sought = null;
+    for (const row of rows) row.classList.toggle("sought", row === found);
+    found?.querySelector("details")?.setAttribute("open", "");
+    found?.focus({ preventScroll: true });
+    found?.scrollIntoView({ block: "center" });
+  }
+
+  /** Calls get their numbers as they are settled, which may be after their rows were drawn. */
+  number(callById) {
+    for (const cell of this.#parts.events.querySelectorAll(".call:empty")) {
+      const call = callById(cell.dataset.call);
+      if (call) cell.append(`Call ${count(call.number)}`);
+    }
+  }
+
   async load(read, total, current) {
     const list = this.#parts.events;
     this.#total = total;
+    if (this.#end >= total) this.#end = null;
     if (this.#end === null && this.#wouldDropWhatIsRead(total)) this.#end = this.#last;
     const end = this.#end ?? total;
     const after = Math.max(end - WINDOW, this.#last);
