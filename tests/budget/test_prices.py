@@ -228,6 +228,16 @@ def test_a_litellm_upstream_is_priced_by_the_model_that_it_calls():
     assert usd("openrouter/deepseek/deepseek-v4-flash", provider_of(None, None, {}), chat()) == 0.00108
 
 
+@pytest.mark.parametrize("model", ["deepseek-ai/DeepSeek-R1", "moonshotai/Kimi-K2.5", "zai-org/GLM-4.7"])
+def test_open_weights_behind_a_gateway_cost_no_less_than_at_any_reseller(model):
+    prices = load_price_map()
+    sellers = [prices.get(key) for key in prices if key.lower().endswith("/" + model.partition("/")[2].lower())]
+    costs = [10_000 * each["input_cost_per_token"] + 1_000 * each["output_cost_per_token"] for each in sellers]
+    assert len(set(costs)) > 1
+    charged = charge(model, GATEWAY, chat())
+    assert to_usd(charged.picos) >= round(max(costs), 9) and charged.provisional
+
+
 def test_a_gateway_that_serves_a_dearer_model_is_charged_for_it():
     assert usd("gpt-4o-mini", GATEWAY, chat(model="gpt-6-astra")) == 0.15
     assert usd("house-model", GATEWAY, chat(model="gpt-4o-mini")) == 0.0021

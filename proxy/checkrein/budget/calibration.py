@@ -60,6 +60,13 @@ class Calibration:
         fixed = 0 if known.overhead or _USES_TIKTOKEN.match(model) else _MOST_OVERHEAD
         return math.ceil(counted * known.ratio * _UNMEASURED_MARGIN) + fixed
 
+    def drift(self, model: str, counted: int) -> int:
+        """The part of the margin that is charged where no report comes: that for a tokenizer that may be any."""
+        known = self._models(model)
+        if known.is_measured or counted < _SHORT or _USES_TIKTOKEN.match(model):
+            return 0
+        return math.ceil(counted * known.ratio * _UNMEASURED_MARGIN)
+
     def learn(self, model: str, counted: int, reported: int) -> TokenRatio | None:
         """Returns what to store, if the store is now out of date."""
         known = self._models(model)

@@ -2,6 +2,8 @@
 
 The input has two figures. The likely one decides whether a run must stop. The cautious one is reserved: it adds a
 margin for all that is a guess, such as a tokenizer that has not been measured, a file of unknown size, or a cache hit.
+Where a call could cost far more than that, but seldom does, its `WorstCase` is reserved too. That only keeps other
+calls waiting: it neither stops this one nor lowers its output limit.
 """
 
 import math
@@ -30,6 +32,15 @@ _UNSEEN_INPUT = 100_000
 _WRAP_UP_NOTE_TOKENS = 120
 
 
+class WorstCase(Struct, frozen=True):
+    """What a call may cost that no output limit prevents."""
+
+    extra: Amount
+    output: int = 0
+    """What it may write, if its backend heeds no limit and it can't be cut."""
+    output_rate: int = 0
+
+
 class CostEstimate(Struct, frozen=True):
     """What a call may cost. Rates are picodollars per token."""
 
@@ -49,12 +60,23 @@ class CostEstimate(Struct, frozen=True):
     """Whether it may run with a smaller output limit, and be made again if that cuts it."""
     fees: int = 0
     """The part of `input` that is for the provider's own tools."""
+    worst_case: WorstCase | None = None
+    unreported: int = 0
+    """The input tokens to add to the likely figure, if the call ends before its provider reports them."""
 
-    def amount(self, output: int, *, cautious: bool = False) -> Amount:
+    def amount(self, output: int) -> Amount:
         tokens = output * self.choices
-        amount = Amount(self.input.tokens + tokens, self.input.picos + tokens * self.output_rate, 1)
-        if cautious and self.margin:
-            amount.add(self.margin)
+        return Amount(self.input.tokens + tokens, self.input.picos + tokens * self.output_rate, 1)
+
+    def most_output(self, output: int) -> int:
+        """Of all its choices together, under this output limit."""
+        return max(output, self.worst_case.output if self.worst_case else 0) * self.choices
+
+    def cautious_amount(self, output: int) -> Amount:
+        worst, tokens = self.worst_case or WorstCase(Amount()), self.most_output(output)
+        amount = Amount(tokens, tokens * max(self.output_rate, worst.output_rate), 1)
+        for part in (Amount(self.input.tokens, self.input.picos), self.margin or Amount(), worst.extra):
+            amount.add(part)
         return amount
 
 
@@ -112,7 +134,9 @@ class Estimator(Struct, frozen=True, kw_only=True):
     registry: ModelRegistry
     calibration: Calibration
 
-    def estimate(self, size: CallSize, now: float, *, is_bounded: bool, obeys_limit: bool) -> CostEstimate:
+    def estimate(
+        self, size: CallSize, now: float, *, is_bounded: bool, obeys_limit: bool, is_streamed: bool = False
+    ) -> CostEstimate:
         """`is_bounded` says that a hard limit applies; `obeys_limit`, that the backend heeds an output limit."""
         if size.fixed is not None:
             likely, most = (
@@ -121,10 +145,13 @@ class Estimator(Struct, frozen=True, kw_only=True):
             )
             margin = Amount(max(most.tokens - likely.tokens, 0), max(most.picos - likely.picos, 0))
             return CostEstimate(replace(likely, estimated=1), output=0, least_output=0, margin=margin)
-        tokens, doubt = self._input_tokens(size)
+        tokens, doubt, unreported = self._input_tokens(size)
         if self.info.max_input:
             doubt = max(min(doubt, self.info.max_input - tokens), 0)
-        output = size.output_limit or self.info.max_output or (_LONGEST_OUTPUT if is_bounded else _USUAL_OUTPUT)
+        longest = self.info.max_output or (_LONGEST_OUTPUT if is_bounded else _USUAL_OUTPUT)
+        output, worst_case = size.output_limit or longest, None
+        if is_bounded and not (obeys_limit or is_streamed):
+            worst_case = WorstCase(Amount(), longest)
         quote = self.registry.quote(self.model, self.provider, size.billing, tokens)
         charge = Charge(input=tokens, calls=1, estimated=1, unpriced=int(quote is None))
         margin, input_rate, output_rate = Amount(doubt), 0, 0
@@ -140,6 +167,10 @@ class Estimator(Struct, frozen=True, kw_only=True):
             dearest = self.registry.quote(self.model, self.provider, size.billing, tokens + margin.tokens) or quote
             margin.picos = (tokens + margin.tokens) * _input_rate(dearest.rates, writes) + quote.fees - charge.picos
             output_rate = max(output_rate, dearest.rates.output)
+            if quote.more_uses or quote.dearest_rates:
+                rates, extra = quote.dearest_rates or quote.rates, replace(quote.more_uses or Amount())
+                extra.picos += (tokens + margin.tokens) * (_input_rate(rates, writes) - input_rate)
+                worst_case = WorstCase(extra, worst_case.output if worst_case else 0, rates.output)
         return CostEstimate(
             input=charge,
             output=output,
@@ -151,10 +182,12 @@ class Estimator(Struct, frozen=True, kw_only=True):
             fees=quote.fees if quote else 0,
             spare=self._wrap_up_room(size, tokens, input_rate, output_rate) if size.wrap_up_tokens else None,
             can_share=size.can_repeat and obeys_limit,
+            worst_case=worst_case,
+            unreported=min(unreported, doubt),
         )
 
-    def _input_tokens(self, size: CallSize) -> tuple[int, int]:
-        """The likely input, and how much more it may be."""
+    def _input_tokens(self, size: CallSize) -> tuple[int, int, int]:
+        """The likely input; how much more it may be; and how much of that to charge if it is never reported."""
         model, calibration, earlier = self.model, self.calibration, size.earlier
         if earlier and not (earlier.reported and earlier.model == model and not size.has_unseen_input):
             earlier = None
@@ -164,7 +197,7 @@ class Estimator(Struct, frozen=True, kw_only=True):
         else:
             counted, files = size.counted, size.media
             tokens = size.remote + calibration.whole(model, counted)
-        doubt = calibration.margin(model, counted) + (_UNSEEN_INPUT if size.has_unseen_input else 0)
+        doubt = _UNSEEN_INPUT if size.has_unseen_input else 0
         if files:
             sized = media_tokens(files, model)
             tokens += sized.likely
@@ -174,7 +207,7 @@ class Estimator(Struct, frozen=True, kw_only=True):
             growth = size.counted - earlier.counted
             shrunk = math.ceil(earlier.reported * size.counted / max(earlier.counted, 1))
             tokens = shrunk if growth < 0 else earlier.reported + calibration.scale(model, growth)
-        return tokens, doubt
+        return tokens, doubt + calibration.margin(model, counted), doubt + calibration.drift(model, counted)
 
     def _cached_tokens(self, size: CallSize, now: float) -> int:
         earlier = size.earlier

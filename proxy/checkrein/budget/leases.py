@@ -26,6 +26,9 @@ from checkrein.store.records import DAY, Amount, Charge, Lease, Session
 WithCharge = Callable[[Transaction, Session], Sequence[Event]]
 """Work that commits with a charge. It may change the session before that is saved, and returns further events."""
 
+# With each later reply, a long one counts for less. Else it would leave no room for shares for the rest of its session.
+_FADING = 0.85
+
 
 class Settled(Struct, frozen=True):
     """What was charged, and the session afterwards, unless that has expired."""
@@ -36,9 +39,11 @@ class Settled(Struct, frozen=True):
 
 def open_lease(snapshot: BudgetSnapshot, thread: int, model: str, estimate: CostEstimate, output: int) -> Lease:
     """Reserves for a call. The caller saves the lease and the session."""
-    held, session = estimate.amount(output, cautious=True), snapshot.session
-    snapshot.hold(held, estimate.margin)
-    written = output * estimate.choices + estimate.input.output
+    held, session = estimate.cautious_amount(output), snapshot.session
+    margin = replace(held)
+    margin.add(estimate.amount(output), -1)
+    snapshot.hold(held, margin)
+    written = estimate.most_output(output) + estimate.input.output
     if_lost = replace(estimate.input, input=held.tokens - written, cache_read=0, output=written, picos=held.picos)
     return Lease(
         session=session.id,
@@ -137,7 +142,8 @@ def _charge(
     if session:
         session.held.add(freed)
         session.spent.add(event.charge)
-        session.longest_output = max(session.longest_output, output)
+        if output:
+            session.longest_output = max(math.floor(session.longest_output * _FADING), output)
         for selection in lease.selections:
             session.selected[selection].held.add(freed)
             session.selected[selection].used.add(used)

@@ -50,6 +50,8 @@ def charge_for(runtime: Runtime, result: CallResult) -> Charge:
         charge.picos += 0 if own.tool_uses else estimate.fees
     else:
         charge = replace(estimate.input, output=output, picos=estimate.input.picos + output * estimate.output_rate)
+        if not received.finished:
+            charge.add(Charge(input=estimate.unreported, picos=estimate.unreported * estimate.input_rate))
         charge.provisional = price(Usage(charge.input, output=output)).provisional
     return replace(charge, estimated=1)
 

@@ -18,11 +18,12 @@ from checkrein.budget.wording import budget_stop
 from checkrein.errors import ProxyError, StoreError
 from checkrein.pipeline.call_spec import CallSpec, Purpose, Reservation, Target
 from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.learning import recall
 from checkrein.pipeline.pending import SessionRecords, SessionWrites
 from checkrein.pipeline.verdicts import record_shadow_stop
 from checkrein.store.base import Transaction
 from checkrein.store.journal import save_session
-from checkrein.store.records import Amount, Session, Stopped, TokenRatio
+from checkrein.store.records import Amount, Session, Stopped
 
 _USUAL_OUTPUT = 1_024
 
@@ -61,11 +62,13 @@ class _Admission(Struct, frozen=True, kw_only=True):
         records, limits = writes.read(transaction), self.target.limits
         session = records.session
         # Estimated now, not on arrival: while a call waits, others show how its model counts, and a cache goes cold.
-        estimate = self.estimator.estimate(
+        info = self.estimator.registry.info(self.target.model, self.target.route.provider)
+        estimate = replace(self.estimator, info=info).estimate(
             self.size,
             transaction.now,
             is_bounded=any(scoped.bounds_output for scoped in limits),
             obeys_limit=self.target.quirks.obeys_limit,
+            is_streamed=self.spec.payload.is_streamed,
         )
         snapshot = BudgetSnapshot(transaction, session, limits)
         decision = snapshot.decide(estimate, self.since, queues)
@@ -145,9 +148,8 @@ class _Admission(Struct, frozen=True, kw_only=True):
 
 async def reserve(context: RequestContext, spec: CallSpec, target: Target, size: CallSize) -> Reservation | Stopped:
     runtime, reservations, call = context.runtime, context.runtime.reservations, context.next_call_id()
-    if size.fixed is None and runtime.calibration.should_load(target.model):
-        stored = await reservations.transact(lambda transaction: transaction.get(TokenRatio, target.model))
-        runtime.calibration.adopt(target.model, stored)
+    if size.fixed is None:
+        await recall(runtime, target)
     if spec.purpose is Purpose.AGENT and context.pending.has_call_event:
         spec = replace(spec, event=replace(spec.event, purpose="again", request=None))
     estimator = Estimator(

@@ -4,16 +4,16 @@ import functools
 
 from msgspec import convert
 
-from checkrein.budget.calibration import save_ratio
 from checkrein.budget.prices.providers import Provider
 from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, SessionWork
 from checkrein.pipeline.charges import charge_for
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.journal import usage_event
+from checkrein.pipeline.learning import Learnt, learn
 from checkrein.pipeline.pending import SessionWrites
 from checkrein.store.base import Transaction
 from checkrein.store.events import Event, UsageEvent
-from checkrein.store.records import Charge, Lease, Session, TokenRatio
+from checkrein.store.records import Charge, Lease, Session
 from checkrein.telemetry.traces import CallSpan
 from checkrein.wire.usage import BillingOptions, Usage
 
@@ -27,7 +27,7 @@ async def settle(context: RequestContext, spec: CallSpec, result: CallResult, sp
     try:
         charge = Charge() if received.is_running else charge_for(context.runtime, result)
         work = spec.with_charge(result) if spec.with_charge else None
-        event = usage_event(context, reservation.call, result, charge)
+        event = usage_event(context, reservation.call, result, charge, spec)
     except Exception:
         reservations.stop_renewing(reservation.call)  # Its lease runs out, and it is charged as lost.
         raise
@@ -37,8 +37,7 @@ async def settle(context: RequestContext, spec: CallSpec, result: CallResult, sp
             reservation.call, functools.partial(record, writes=context.pending.take(), work=work)
         )
         return
-    ratio = _calibrate(context, result, charge)
-    also = functools.partial(_with_charge, context.pending.take(), work, result.target.model, ratio)
+    also = functools.partial(_with_charge, context.pending.take(), work, learn(context.runtime, result, charge))
     limits = () if spec.purpose is Purpose.ASK else result.target.limits
     settlement = await reservations.settle(event, context.client.caller, also, limits)
     if settlement.settled and settlement.settled.session:
@@ -68,13 +67,11 @@ def record(transaction: Transaction, writes: SessionWrites, work: SessionWork | 
 def _with_charge(
     writes: SessionWrites,
     work: SessionWork | None,
-    model: str,
-    ratio: TokenRatio | None,
+    learnt: Learnt,
     transaction: Transaction,
     session: Session,
 ) -> list[Event]:
-    if ratio:
-        save_ratio(transaction, model, ratio)
+    learnt.save(transaction)
     if work is None and writes.is_empty:
         return []
     records = writes.read(transaction, session)
@@ -82,13 +79,6 @@ def _with_charge(
         work(transaction, records)
     writes.save_thread(transaction, records)
     return records.events
-
-
-def _calibrate(context: RequestContext, result: CallResult, charge: Charge) -> TokenRatio | None:
-    size, is_reported = result.size, len(result.received.parsed.bill) == 1 and not charge.estimated
-    if size and size.is_plain and is_reported and charge.all_input:
-        return context.runtime.calibration.learn(result.target.model, size.counted, charge.all_input)
-    return None
 
 
 def _end_span(span: CallSpan | None, result: CallResult, charge: Charge | None) -> None:

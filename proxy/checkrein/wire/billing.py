@@ -54,7 +54,8 @@ def read_billing_options(fields: Mapping[str, bytes]) -> BillingOptions:
         return loads(fields[name]) if name in fields else None
 
     tools = _provider_tools(fields.get("tools", b"[]"))
-    uses = _most_uses(tools, as_count(field("max_tool_calls")))
+    most_calls = as_count(field("max_tool_calls"))
+    uses = _most_uses(tools, most_calls)
     first = dict(reversed(tools))
     search = field("web_search_options")
     search_size = as_object(search).get("search_context_size") or first.get("web_searches", _Tool()).search_context_size
@@ -79,6 +80,8 @@ def read_billing_options(fields: Mapping[str, bytes]) -> BillingOptions:
         fetches=uses["fetches"] + uses["containers"],
         unknown_tools=uses["unknown_tools"],
         advisor_calls=uses["advisor_calls"],
+        has_unbounded_tools=most_calls is None
+        and any(kind != "images" and not as_count(tool.max_uses) for kind, tool in tools),
         advisor_model=as_name(first.get("advisor_calls", _Tool()).model),
         image_model=as_name(first.get("images", _Tool()).model),
         fallback_models=_model_names(field("fallbacks") or field("models")),

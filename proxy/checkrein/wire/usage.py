@@ -27,6 +27,8 @@ class BillingOptions(Struct, frozen=True, omit_defaults=True):
     """For tools that have no fee, but add their results to the input."""
     unknown_tools: int = 0
     advisor_calls: int = 0
+    has_unbounded_tools: bool = False
+    """Whether one of those figures is only a guess, since the request sets no bound."""
     advisor_model: str = ""
     image_model: str = ""
     fallback_models: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 The first of these that has a price wins:
 1. The provider's own entry, in LiteLLM's map and then in `genai-prices`.
 2. The maker's own entry, in the same two lists. It is provisional unless the provider is unknown, as a gateway is.
+   A gateway's open weights skip this step, since any reseller may serve them, often dearer than their maker.
 3. The dearest of the same model's prices at other providers, provisionally.
 4. The dearest rates of its family, provisionally.
 
@@ -43,6 +44,9 @@ def find_in_map(prices: PriceMap, model: str, provider: Provider) -> Listing | N
         return Listing(Price("OpenRouter's free variant", [_FREE]))
     if provider.name:
         return _listing(prices, _keys_at(prices, model, provider.name, provider.region), allow_zero=True)
+    is_resold = names.names_open_weights(model, prices.providers) and not is_priced(prices.get(model))
+    if is_resold and (resold := _dearest_elsewhere(prices, model)):
+        return resold
     return _listing(prices, _keys_anywhere(prices, model))
 
 
@@ -71,10 +75,7 @@ def find(prices: PriceMap, model: str, provider: Provider, *, with_second_list: 
     name, maker = names.without_vendor(model), names.maker_of(model) or ""
     if with_second_list and (price := _from_second_list(name, maker, is_provisional=bool(provider.name))):
         return Listing(price, related)
-    if elsewhere:
-        source = f"the dearest of its prices at other providers in {prices.label}"
-        return Listing(Price(source, elsewhere, is_provisional=True), elsewhere)
-    return _borrowed(prices, family) if family else Listing(None)
+    return _dearest_elsewhere(prices, model) or (_borrowed(prices, family) if family else Listing(None))
 
 
 def unknown_deployment(prices: PriceMap) -> Listing:
@@ -155,6 +156,11 @@ def _elsewhere(prices: PriceMap, model: str) -> list[Entry]:
     if names.maker_of(model) is None and not any(map(str.isdigit, names.without_vendor(model))):
         return []
     return [entry for key in prices.keys_named(model) if _costs_money(entry := prices.get(key))]
+
+
+def _dearest_elsewhere(prices: PriceMap, model: str) -> Listing | None:
+    entries, source = _elsewhere(prices, model), f"the dearest of its prices at other providers in {prices.label}"
+    return Listing(Price(source, entries, is_provisional=True), entries) if entries else None
 
 
 def _family(prices: PriceMap, model: str, provider: str) -> dict[str, Entry]:

@@ -1,7 +1,7 @@
 """What a model's name tells: who makes it, and which models are its relatives."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # By the first word of the name. The maker is given by its name in LiteLLM's map, or is "" if it sells no API.
 _MAKERS = {
@@ -20,6 +20,7 @@ _MAKERS = {
     "": "llama gemma mixtral phi nemotron",
 }
 _MAKER_OF_BRAND = {brand: maker for maker, brands in _MAKERS.items() for brand in brands.split()}
+_PUBLISH_WEIGHTS = ("deepseek", "moonshot", "zai", "minimax", "dashscope", "mistral")
 _WORD = re.compile(r"(?<![a-z0-9])[a-z]+")
 _FILLER = frozenset({"v", "latest", "preview", "exp", "beta", "default", "ft", "instruct", "it"})
 # Bedrock's `us.anthropic.`, and the like.
@@ -66,6 +67,14 @@ def maker_of(model: str) -> str | None:
 def looks_self_hosted(model: str) -> bool:
     """Whether it has a size or a tag, as open weights do, or has no maker that sells it."""
     return not maker_of(model) or bool(_OPEN_WEIGHTS.search(model.lower()))
+
+
+def names_open_weights(model: str, sellers: Collection[str]) -> bool:
+    """Whether it is spelt as resellers spell it, with a size or its publisher: `Qwen/Qwen3-32B`, not `qwen-max`."""
+    publisher = model.rpartition("/")[0].partition("/")[0]
+    if maker_of(model) not in _PUBLISH_WEIGHTS or publisher in sellers:
+        return False
+    return bool(publisher or _OPEN_WEIGHTS.search(model.lower()))
 
 
 def version_of(model: str) -> tuple[int, ...]:

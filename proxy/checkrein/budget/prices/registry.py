@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from checkrein.budget.prices import lookup, second_list
 from checkrein.budget.prices.fees import FEE_FIELDS, UNIT_FIELDS
+from checkrein.budget.prices.habits import ModelHabits
 from checkrein.budget.prices.model_info import ModelInfo, describe_model
 from checkrein.budget.prices.price import Cost, Price
 from checkrein.budget.prices.price_map import PriceMap, canonical_provider, load_price_map
@@ -20,13 +21,19 @@ from checkrein.budget.prices.providers import SELF_HOSTED, Provider
 from checkrein.budget.prices.rates import Rates, RateTable, Terms
 from checkrein.budget.prices.settings import PriceSettings
 from checkrein.store.money import to_picos
-from checkrein.store.records import Charge
+from checkrein.store.records import Amount, Charge
+from checkrein.wire.billing import UNBOUNDED_TOOL_USES
 from checkrein.wire.responses.usage import DEFAULT_IMAGE_MODEL
 from checkrein.wire.usage import BillingOptions, Usage
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 _MOST_MODELS = 1_024
 _TOKENS_PER_TOOL_USE = 8_000
 _ADVICE_TOKENS = 4_000
+# The cautious figure for tools with no bound: this many uses, or twice what the model has lately shown.
+_MANY_TOOL_USES = 20
 
 
 @dataclass(frozen=True)
@@ -40,17 +47,13 @@ class Quote:
     """Whether the provider may bill a cache write that the request didn't ask for."""
     extra_input: int = 0
     """The input tokens that the provider's own tools may add."""
+    more_uses: Amount | None = None
+    """What tools with no bound add if the provider runs them far more often than is usual."""
+    dearest_rates: Rates | None = None
+    """For a deployment that has not answered yet, and so may run any model whatever its name."""
 
 
-class _LastReply(NamedTuple):
-    """What the latest reply for a model revealed that its request didn't say, such as an account's default tier."""
-
-    model: str = ""
-    tier: str = ""
-    region: str = ""
-
-
-_NOTHING_REVEALED = _LastReply()
+_NO_HABITS = ModelHabits()
 
 
 class ModelRegistry:
@@ -61,7 +64,20 @@ class ModelRegistry:
         self._state_folder = state_folder
         self._described = functools.lru_cache(_MOST_MODELS)(self._describe)
         self._lacks = functools.lru_cache(_MOST_MODELS)(self._needs_second_list)
-        self._last_replies: dict[tuple[str, Provider], _LastReply] = {}
+        self._habits: dict[tuple[str, Provider], ModelHabits] = {}
+        self.stored_habits: dict[str, ModelHabits | None] = {}
+        """What the store is known to have, by its key."""
+
+    def habits(self, model: str, provider: Provider) -> ModelHabits:
+        return self._habits.get((model, provider), _NO_HABITS)
+
+    def adopt(self, model: str, provider: Provider, stored: ModelHabits) -> None:
+        """What this process has seen for itself is newer."""
+        if (model, provider) not in self._habits:
+            _keep(self._habits, (model, provider), stored)
+
+    def note_stored(self, key: str, habits: ModelHabits | None) -> None:
+        _keep(self.stored_habits, key, habits)
 
     async def prepare(self, model: str, provider: Provider, options: BillingOptions | None = None) -> None:
         """Loads the second price list, off the event loop, if this call needs it. Call it before the other methods."""
@@ -74,7 +90,7 @@ class ModelRegistry:
     def info(self, model: str, provider: Provider) -> ModelInfo:
         """For a deployment, or a name that no list has, this is of the model that its latest reply named."""
         named = self._described(model, provider, True)
-        served = self._last_replies.get((model, provider), _NOTHING_REVEALED).model
+        served = self.habits(model, provider).served_model
         return self._other(served, provider) if served and _defers_to_reply(named, provider) else named
 
     def quote(self, model: str, provider: Provider, options: BillingOptions, input_tokens: int) -> Quote | None:
@@ -82,11 +98,14 @@ class ModelRegistry:
         info = self.info(model, provider)
         if info.price is None:
             return None
-        last = self._last_replies.get((model, provider), _NOTHING_REVEALED)
+        last = self.habits(model, provider)
+        usual_uses = max(last.tool_uses, UNBOUNDED_TOOL_USES)
+        if options.has_unbounded_tools and last.tool_uses > UNBOUNDED_TOOL_USES:
+            options = _with_uses(options, usual_uses)
         uses = options.web_searches + options.file_searches + options.fetches + options.unknown_tools
         # After each use the model reads its input again, mostly from the cache.
         extra_input = (uses + options.advisor_calls) * (input_tokens // 10) + uses * _TOKENS_PER_TOOL_USE
-        others = [self._other(name, provider).price for name in (last.model, *options.fallback_models) if name]
+        others = [self._other(name, provider).price for name in (last.served_model, *options.fallback_models) if name]
         asked = Terms(options.tier or last.tier, options.speed, options.region or last.region, provider.region)
         # A provider may serve a call at another tier than it asked for.
         allowed = {asked, asked._replace(tier=""), asked._replace(tier=last.tier)}
@@ -98,11 +117,23 @@ class ModelRegistry:
         ]
         if not tables:
             return None
+        rates, more_uses, dearest_rates = _dearest_rates(tables, options), None, None
+        if options.has_unbounded_tools and not info.is_free:
+            count = max(_MANY_TOOL_USES, 2 * usual_uses) - usual_uses
+            tools = {"web_search": options.web_searches, "file_search": options.file_searches}
+            tools = {tool: count for tool, used in {**tools, "unknown": options.unknown_tools}.items() if used}
+            tokens, fees = count * _TOKENS_PER_TOOL_USE, info.price.tool_fees(tools, options.search_size)
+            more_uses = Amount(tokens, tokens * rates.input + to_picos(fees.usd))
+        is_unheard = provider.has_deployments and not provider.model and (model, provider) not in self._habits
+        if is_unheard and not info.price.is_own and (price := self._unknown_deployment.price):
+            dearest_rates = _dearest_rates([*tables, *filter(None, [price.table(input_tokens, asked)])], options)
         return Quote(
-            rates=_dearest_rates(tables, options),
+            rates=rates,
             fees=self._most_fees(info, provider, options, input_tokens),
             writes_unasked=info.price.charges_for_writes and not info.needs_cache_marks,
             extra_input=extra_input,
+            more_uses=more_uses,
+            dearest_rates=dearest_rates,
         )
 
     def charge(
@@ -116,8 +147,7 @@ class ModelRegistry:
             return charge
         # A reply that repeats the client's name for the model says nothing of what was called.
         bill = [replace(part, served_model="") if part.served_model == model else part for part in bill]
-        if bill[-1].served_model or bill[-1].tier or bill[-1].region:
-            self._remember(model, provider, options, bill[-1])
+        self._remember(model, provider, options, bill[-1])
         info = self.info(model, provider)
         stated = bill[-1].stated_usd
         # Some servers state 0 for every call, so only a provider that is known to state its bill is believed in that.
@@ -174,16 +204,18 @@ class ModelRegistry:
         return picos
 
     def _remember(self, model: str, provider: Provider, options: BillingOptions, usage: Usage) -> None:
-        key = (model, provider)
-        served = self._other(usage.served_model, provider).price if usage.served_model else None
-        before = self._last_replies.pop(key, _NOTHING_REVEALED)
-        self._last_replies[key] = _LastReply(
-            model=usage.served_model if served and not served.is_provisional else "",
-            tier=usage.tier if options.tier in ("", "auto") else before.tier,
-            region=before.region if options.region else usage.region,
-        )
-        if len(self._last_replies) > _MOST_MODELS:
-            del self._last_replies[next(iter(self._last_replies))]
+        habits = self.habits(model, provider)
+        if usage.served_model or usage.tier or usage.region:
+            served = self._other(usage.served_model, provider).price if usage.served_model else None
+            habits = replace(
+                habits,
+                served_model=usage.served_model if served and not served.is_provisional else "",
+                tier=usage.tier if options.tier in ("", "auto") else habits.tier,
+                region=habits.region if options.region else usage.region,
+            )
+        if options.has_unbounded_tools:
+            habits = replace(habits, tool_uses=max(sum(usage.tool_uses.values()), habits.tool_uses - 1))
+        _keep(self._habits, (model, provider), habits)
 
     def _other(self, model: str, provider: Provider) -> ModelInfo:
         """A model that a reply or a tool names. It never waits for the second list to load."""
@@ -237,6 +269,19 @@ class ModelRegistry:
         if exact is not None:
             return exact
         return next((glob for glob in self._own if any(fnmatchcase(name, glob) for name in known_as)), None)
+
+
+def _keep(latest: dict[_Key, _Value], key: _Key, value: _Value) -> None:
+    """Clients choose the names of models, so only the latest are remembered."""
+    latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > _MOST_MODELS:
+        del latest[next(iter(latest))]
+
+
+def _with_uses(options: BillingOptions, uses: int) -> BillingOptions:
+    names = ("web_searches", "file_searches", "fetches", "unknown_tools")
+    return replace(options, **{name: max(getattr(options, name), uses) for name in names if getattr(options, name)})
 
 
 def _unpinned(provider: Provider) -> Provider:

@@ -1,0 +1,59 @@
+"""Learns from each reply how its model counts and bills, and keeps that in the store for other processes."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from checkrein.budget.calibration import save_ratio
+from checkrein.budget.prices.habits import ModelHabits, habits_key, save_habits
+from checkrein.pipeline.call_spec import CallResult, Target
+from checkrein.runtime import Runtime
+from checkrein.store.base import Transaction
+from checkrein.store.records import Charge, TokenRatio
+
+
+class Learnt(Struct, frozen=True):
+    """What one reply has changed. A field is None where the store is still right."""
+
+    target: Target
+    ratio: TokenRatio | None
+    habits: ModelHabits | None
+
+    def save(self, transaction: Transaction) -> None:
+        if self.ratio:
+            save_ratio(transaction, self.target.model, self.ratio)
+        if self.habits:
+            save_habits(transaction, habits_key(self.target.route.name, self.target.model), self.habits)
+
+
+async def recall(runtime: Runtime, target: Target) -> None:
+    """Reads what other processes have learnt of a model, unless this one knows it."""
+    registry, model, key = runtime.model_registry, target.model, habits_key(target.route.name, target.model)
+    if key in registry.stored_habits and not runtime.calibration.should_load(model):
+        return
+    ratio, habits = await runtime.reservations.transact(
+        lambda transaction: (transaction.get(TokenRatio, model), transaction.get(ModelHabits, key))
+    )
+    runtime.calibration.adopt(model, ratio)
+    registry.note_stored(key, habits)
+    if habits:
+        registry.adopt(model, target.route.provider, habits)
+        target.quirks.ignores_limit |= habits.ignores_limit
+
+
+def learn(runtime: Runtime, result: CallResult, charge: Charge) -> Learnt:
+    """Call it after the reply has been priced."""
+    target, size, bill, registry = result.target, result.size, result.received.parsed.bill, runtime.model_registry
+    if size is None or size.fixed is not None or not bill:
+        return Learnt(target, None, None)
+    ratio = None
+    if size.is_plain and len(bill) == 1 and not charge.estimated and charge.all_input:
+        ratio = runtime.calibration.learn(target.model, size.counted, charge.all_input)
+    # A provider that runs tools applies the limit to each of the model's turns between them.
+    if size.output_limit and not bill[-1].tool_uses:
+        target.quirks.ignores_limit |= bill[-1].output > 1.1 * size.output_limit * size.choices + 64
+    key = habits_key(target.route.name, target.model)
+    habits = replace(registry.habits(target.model, target.route.provider), ignores_limit=target.quirks.ignores_limit)
+    if habits == registry.stored_habits.get(key):
+        return Learnt(target, ratio, None)
+    registry.note_stored(key, habits)
+    return Learnt(target, ratio, habits)

@@ -1,0 +1,226 @@
+"""A hard limit holds on the bill of a scripted provider, which owes nothing to the proxy's own records."""
+
+import io
+import random
+
+import pytest
+from pypdf import PdfWriter
+
+from tests.budget.crowd import assert_held, at_once, budget, chat, task, until_stopped
+from tests.faults.calls import user
+from tests.support import files
+from tests.support.agent import APIS, Agent
+from tests.support.billing import HOUSE_PRICES, BilledTurn, BillingProvider, words
+
+SHORT = BilledTurn(words(20), delay=0.05)
+
+
+@pytest.mark.slow
+def test_parallel_calls_with_long_pdfs(host, model):
+    model.script = provider = BillingProvider(SHORT)
+    document = {"filename": "a.pdf", "file_data": files.data_url("application/pdf", files.pdf([words(300)] * 60))}
+
+    def body(agent, turn):
+        parts = [{"type": "text", "text": task(agent, turn)}, {"type": "file", "file": document}]
+        return chat("gpt-4o", parts, max_completion_tokens=100)
+
+    until_stopped(host(policies=budget(usd=1)).base_url("s"), 32, body)
+    assert_held(provider.usd, 1)
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_parallel_calls_with_images_on_a_model_that_counts_them_dearly(host, model, is_linked):
+    picture, link = files.image(1_024, 1_024), "https://pictures.example/a.png"
+    model.script = provider = BillingProvider(SHORT, files={link: picture})
+    image = {"type": "image_url", "image_url": {"url": link if is_linked else files.data_url("image/png", picture)}}
+
+    def body(agent, turn):
+        return chat("gpt-4o-mini", [{"type": "text", "text": task(agent, turn)}, image], max_tokens=100)
+
+    until_stopped(host(policies=budget(tokens=100_000)).base_url("s"), 32, body)
+    assert_held(provider.tokens, 100_000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+def test_parallel_calls_to_a_model_of_unknown_maximum(host, model, stream):
+    model.script = provider = BillingProvider(BilledTurn(words(30_000), delay=0.05))
+    url = host(prices=HOUSE_PRICES, policies=budget(usd=1.5)).base_url("s")
+    results = until_stopped(url, 16, lambda *call: chat("house", task(*call), stream=stream))
+    assert_held(provider.usd, 1.5, least=0.9)
+    assert {result.text for result in results if not result.stopped} == {words(30_000)}
+
+
+def test_a_model_of_unknown_maximum_is_not_cut_while_there_is_room(host, model):
+    model.script = BillingProvider(BilledTurn(words(30_000)))
+    url = host(prices=HOUSE_PRICES, policies=budget(usd=1)).base_url("s")
+    assert Agent(url, model="house").hear("Write.").call().text == words(30_000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tools_change", [False, True])
+def test_parallel_calls_whose_cache_misses(host, model, tools_change):
+    model.script = provider = BillingProvider(lambda request: BilledTurn(f"Reply {request.number}. {words(20)}"))
+    url = host(policies=budget(usd=1)).base_url("s")
+
+    def body(agent, *later, tool="search"):
+        first = [{"type": "text", "text": task(agent, 0, 10_000), "cache_control": {"type": "ephemeral"}}]
+        tools = [{"name": tool, "input_schema": {"type": "object"}}]
+        return chat("claude-sonnet-4-5", "", max_tokens=100, tools=tools) | {"messages": [user(first), *later]}
+
+    replies = at_once(url, [body(agent) for agent in range(16)], "messages")
+    assert not any(reply.stopped for reply in replies)
+    provider.script = BilledTurn(words(20), delay=0.1, misses_cache=True)
+    turns = [({"role": "assistant", "content": reply.text}, user("Go on.")) for reply in replies]
+    tool = "find" if tools_change else "search"
+    at_once(url, [body(agent, *turn, tool=tool) for agent, turn in enumerate(turns)], "messages")
+    unforeseeable = 0 if tools_change else provider.bills[-1].usd
+    assert 0.9 <= provider.usd <= 1 + unforeseeable
+
+
+@pytest.mark.parametrize("name", [pytest.param("house", marks=pytest.mark.slow), "gpt-4o"])
+def test_parallel_first_calls_to_a_model_that_counts_more_than_tiktoken(host, model, name):
+    model.script = provider = BillingProvider(SHORT, drift=1.35)
+    url = host(policies=budget(tokens=30_000)).base_url("s")
+    at_once(url, [chat(name, task(agent, 0, 1_000), max_tokens=50) for agent in range(64)])
+    assert_held(provider.tokens, 30_000, least=0.9)
+
+
+def test_what_was_learnt_of_a_tokenizer_outlives_the_process(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(20)), drift=1.35)
+    proxy = host(policies=budget(tokens=10_000))
+    at_once(proxy.base_url("first"), [chat("house", task(0, 0, 1_000), max_tokens=50)])
+    proxy.restart()
+    (result,) = at_once(proxy.base_url("second"), [chat("house", task(1, 0, 9_000), max_tokens=50)])
+    assert result.stopped and len(provider.bills) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "limit"),
+    [("gpt-5.5", {"service_tier": "fast"}, 0.5), ("gpt-6-astra", {}, 0.5)],
+    ids=["a dearer tier", "a cache write that was not asked for"],
+)
+@pytest.mark.parametrize("agents", [1, 8])
+def test_rates_above_the_list_price(host, model, name, fields, limit, agents):
+    model.script = provider = BillingProvider(BilledTurn(words(20), hidden=100_000 if agents == 1 else 0, delay=0.05))
+    size, output = (30_000, {}) if agents == 1 else (3_000, {"max_completion_tokens": 50})
+    url = host(policies=budget(usd=limit)).base_url("s")
+    until_stopped(url, agents, lambda *call: chat(name, task(*call, size), **fields, **output))
+    assert_held(provider.usd, limit, least=0.9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", APIS)
+def test_a_stream_that_ignores_its_limit_is_cut_and_the_run_ends_cleanly(host, model, api):
+    provider = BillingProvider(BilledTurn(words(30_000), chunks=3_000, gap=0.002), limit="ignored")
+    model.script, proxy = provider, host(policies=budget(tokens=2_000))
+    said = Agent(proxy.base_url("s"), api, stream=True).hear("Write.").call()
+    assert "the token budget is used up" in said.text
+    assert 1_800 <= said.text.count("word") <= 2_100
+    assert_held(proxy.session("s")["tokens"]["total"], 2_000, least=0.9)
+    assert_held(provider.tokens, 2_000, least=0.9)
+
+
+def test_a_stream_that_outruns_its_reservation_gets_more_while_there_is_room(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(5_000)), limit="ignored")
+    proxy = host(policies=budget(tokens=20_000))
+    assert Agent(proxy.base_url("s"), stream=True, max_tokens=100).hear("Write.").call().text == words(5_000)
+    session = proxy.session("s")
+    assert (session["tokens"]["total"], session["reserved"]["tokens"]) == (provider.tokens, 0)
+
+
+def test_unstreamed_calls_to_a_server_that_ignores_their_limit_pass_the_budget_by_one_reply_at_most(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(3_000), delay=0.05), limit="ignored")
+    proxy = host(policies=budget(tokens=10_000))
+    at_once(proxy.base_url("s"), [chat("gpt-4o", "Show what you do with a limit.", max_tokens=100)])
+    proxy.restart()
+    at_once(proxy.base_url("s"), [chat("gpt-4o", task(agent, 0), max_tokens=100) for agent in range(16)])
+    assert 9_000 <= provider.tokens <= 10_000 + 3_000
+
+
+def test_a_backend_that_refuses_the_limits_field_is_called_without_it(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(200)), limit="refused")
+    url = host(policies=budget(tokens=2_000)).base_url("s")
+    results = until_stopped(url, 1, lambda *call: {"model": "gpt-5", "stream": True, "input": task(*call)}, "responses")
+    assert results[0].text == words(200) and len(provider.refusals) == 1
+    assert 1_800 <= provider.tokens <= 2_000 + 200  # The last reply was all written before it could be cut.
+
+
+def test_a_route_that_cannot_be_metered_is_refused_whoever_holds_the_key(host, model):
+    def post(proxy):
+        return proxy.http.post(f"{proxy.base_url('s')}/batches", json={}, headers={"Authorization": "Bearer own"})
+
+    refusal = post(host(policies=budget(usd=1)))
+    assert (refusal.status_code, refusal.json()["error"]["code"], model.requests) == (403, "route_not_metered", [])
+    post(host(policies=budget(usd=1), upstreams=[{"url": model.url, "unmetered": ["POST /batches"]}]))
+    post(host(policies=budget(calls=5)))
+    assert [request.path for request in model.requests] == ["/v1/batches"] * 2
+
+
+def test_a_minute_of_sound_is_not_counted_as_text(host, model):
+    model.script = provider = BillingProvider()
+    sound = {"type": "input_audio", "input_audio": {"data": files.b64(files.wav(60)), "format": "wav"}}
+    proxy = host(policies=budget(tokens=100_000))
+    (result,) = at_once(proxy.base_url("s"), [chat("gpt-audio", [sound])])
+    assert result.text == "Hello." and proxy.session("s")["usd"] == pytest.approx(provider.usd, rel=0.01)
+
+
+def test_a_fetched_pdf_is_not_counted_as_text(host, model):
+    model.script = BillingProvider()
+    writer, file = PdfWriter(io.BytesIO(files.pdf([words(300)] * 5))), io.BytesIO()
+    writer.add_attachment("font", random.Random(1).randbytes(350_000))
+    writer.write(file)
+    raw = file.getvalue()
+    source = {"type": "base64", "media_type": "application/pdf", "data": files.b64(raw)}
+    fetched = {
+        "type": "web_fetch_result",
+        "url": "https://a.example",
+        "content": {"type": "document", "source": source},
+    }
+    blocks = [
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_fetch", "input": {"url": "https://a.example"}},
+        {"type": "web_fetch_tool_result", "tool_use_id": "srvtoolu_1", "content": fetched},
+    ]
+    history = [user("Fetch it."), {"role": "assistant", "content": blocks}, user("Sum it up.")]
+    body = chat("claude-sonnet-4-5", "", max_tokens=1_000) | {"messages": history}
+    (result,) = at_once(host(policies=budget(tokens=100_000)).base_url("s"), [body], "messages")
+    assert len(raw) > 350_000 and result.text == "Hello."
+
+
+def test_parallel_calls_whose_searches_have_no_bound(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(20), searches=18, found=18 * 3_000, delay=0.1))
+    search = [{"type": "web_search_20250305", "name": "web_search"}]
+
+    def body(*call):
+        return chat("claude-haiku-4-5", task(*call), max_tokens=100, tools=search)
+
+    until_stopped(host(policies=budget(usd=2)).base_url("s"), 16, body, "messages")
+    assert_held(provider.usd, 2)
+
+
+def test_a_deployment_that_is_named_after_a_cheaper_model(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(1_000), delay=0.1), serves="gpt-5.5")
+    proxy = host(upstreams=[{"url": model.url, "provider": "azure"}], policies=budget(usd=0.2))
+    at_once(proxy.base_url("s"), [chat("gpt-4o-mini", task(agent, 0), max_tokens=1_000) for agent in range(16)])
+    assert_held(provider.usd, 0.2)
+    proxy.restart()
+    before = len(provider.bills)
+    (result,) = at_once(proxy.base_url("next"), [chat("gpt-4o-mini", task(0, 1, 50_000), max_tokens=1_000)])
+    assert result.stopped and len(provider.bills) == before
+
+
+def test_a_budget_counts_the_calls_that_it_selects_and_a_grant_raises_one(host, model):
+    model.script = provider = BillingProvider(BilledTurn(words(10), hidden=16_000))
+    daily = {"scope": "global", "window": "1d"}
+    dear, cheap = (
+        budget(name="new", usd=0.1, models="gpt-5*", **daily),
+        budget(name="old", usd=100, models="gpt-4o*", **daily),
+    )
+    proxy = host(policies=dear + cheap)
+    at_once(proxy.base_url(), [chat("gpt-4o", task(0, 0))])
+    provider.script = BilledTurn("Hello.")
+    assert provider.usd > 0.1 and at_once(proxy.base_url(), [chat("gpt-5", task(1, 0))])[0].text == "Hello."
+    proxy.admin("/budgets/grant", {"policy": "new", "usd": 5})
+    shown = {each["policy"]: (each["limit"], each["used"]) for each in proxy.admin("/budgets")["budgets"]}
+    old, new = (pytest.approx(bill.usd) for bill in provider.bills)
+    assert shown == {"new": (5.1, new), "old": (100, old)}
