@@ -113,23 +113,24 @@ class Simulation:
                 shut_out, pause = shut_out + 1, pause + 0.1
             await asyncio.sleep(pause)
 
-    def _break_things(self, faults):
-        chance = random.Random(self.seed)
-        try:
-            for fault, seconds in chance.sample(faults, len(faults)):
-                time.sleep(chance.uniform(0.4, 1.0))
-                with fault():
-                    time.sleep(seconds)
-            time.sleep(0.5 * bool(faults))
-        finally:
-            self._faults_are_over.set()
-
     async def run(self, proxies, faults=()):
         """`faults` are pairs of what makes a context manager, and how many seconds it lasts."""
         async with connections() as http:
             agents = (self._agent(http, proxies, number) for number in range(self.agents))
-            await asyncio.gather(asyncio.to_thread(self._break_things, faults), *agents)
+            await asyncio.gather(asyncio.to_thread(break_things, self.seed, faults, self._faults_are_over), *agents)
         return self.history
+
+
+def break_things(seed, faults, are_over):
+    chance = random.Random(seed)
+    try:
+        for fault, seconds in chance.sample(faults, len(faults)):
+            time.sleep(chance.uniform(0.4, 1.0))
+            with fault():
+                time.sleep(seconds)
+        time.sleep(0.5 * bool(faults))
+    finally:
+        are_over.set()
 
 
 async def _half_a_reply(request, fate):
