@@ -79,6 +79,10 @@ def changes(events: Sequence[Report], *, whole: bool) -> Iterator[str]:
 def _texts(before: Report | None, after: Report | None, *, whole: bool) -> Iterator[str]:
     old, new = (text["text"].split("\n") if text else [] for text in (before, after))
     kept_old, kept_new = _common_lines(old, new)
+    firsts = [
+        next((line for at, line in enumerate(a) if at not in b), "") for a, b in ((old, kept_old), (new, kept_new))
+    ]
+    differs_at = next((at for at, (a, b) in enumerate(zip(*firsts, strict=False)) if a != b), min(map(len, firsts)))
     for text, label, mark, lines, kept in (
         (before, "before" if after else "removed", "-", old, kept_old),
         (after, "after" if before else "added", "+", new, kept_new),
@@ -88,14 +92,20 @@ def _texts(before: Report | None, after: Report | None, *, whole: bool) -> Itera
         yield f"  {label} ({'the model saw this' if text['seen'] else 'the model did not see this'}):"
         shown = [at for at in range(len(lines)) if whole or at not in kept][: None if whole else _SHOWN_LINES]
         for at in shown:
-            is_cut = not whole and len(lines[at]) > _SHOWN_COLUMNS
-            yield f"    {' ' if at in kept else mark} {lines[at][:_SHOWN_COLUMNS] + '…' if is_cut else lines[at]}"
+            line = lines[at] if whole else _around(lines[at], differs_at if at == shown[0] else 0)
+            yield f"    {' ' if at in kept else mark} {line}"
         if len(shown) < len(lines):
             changed = len(lines) - len(kept) - len(shown)
             more = f"{counted(changed, 'more changed line')} and " if changed else ""
             yield f"    … {more}{counted(len(kept), 'unchanged line')}; --full shows them"
         if whole and text["cut"]:
             yield f"    … {counted(text['cut'], 'more character')}; `sessions export` has them"
+
+
+def _around(line: str, column: int) -> str:
+    start = max(min(column - _SHOWN_COLUMNS // 4, len(line) - _SHOWN_COLUMNS), 0)
+    end = start + _SHOWN_COLUMNS
+    return f"{'…' if start else ''}{line[start:end]}{'…' if end < len(line) else ''}"
 
 
 def _common_lines(old: Sequence[str], new: Sequence[str]) -> tuple[set[int], set[int]]:

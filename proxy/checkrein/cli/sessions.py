@@ -74,7 +74,7 @@ async def list_sessions(access: Access, sort: str | None, limit: int | None, as_
                 f"{s['tokens']['total']:,}",
                 timeline.cost(s),
                 s["state"],
-                s["stop_reason"] or "",
+                s["pauses"][0]["reason"] if s["state"] == "paused" else s["stop_reason"] or "",
             )
             for s in shown
         ]

@@ -28,6 +28,7 @@ _ACTIONS = {
     "wait": "delayed the call",
 }
 _PAUSE_RESULTS = {"timed_out": "not answered in time", "shutdown": "ended by a shutdown"}
+_COUNTED_WITH_THEIR_CALL = ("upstream_unreachable", "upstream_broke", "upstream_timeout", "upstream_reply_too_large")
 # Less is not worth a line.
 _LEAST_SAVING_USD = 0.005
 _PURPOSES = {"retry": "a retry", "wrap_up": "the final call", "ask": "asked by a policy", "other": "not a model call"}
@@ -98,7 +99,7 @@ def receipt(session: Report, events: Sequence[Report]) -> Iterator[str]:
         rows.append(("waiting", f"until {pause['until']}, for {pause['policy']}, {pause['reason']}:"))
         # Whoever approves must see all that is asked.
         rows += [("", line) for line in pause["detail"].split("\n")]
-        rows.append(("", f"Answer with: checkrein sessions approve|deny {name} --pause {pause['id']}"))
+        rows.append(("", f"Answer with: checkrein sessions approve {name} --pause {pause['id']} (or deny)"))
     stops = [event for event in events if event["type"] == "stop" and not event["shadow"]]
     if stop := session["stop"]:
         rows.append(("stopped", _stop(stop)))
@@ -117,7 +118,7 @@ def _has_own_event(edit: Report) -> bool:
 
 def _problem(event: Report) -> tuple[str, str] | None:
     """A refusal, a failure or the end of a pause, in words that are the same each time that it recurs."""
-    if event["type"] == "refusal":
+    if event["type"] == "refusal" and event["code"] not in _COUNTED_WITH_THEIR_CALL:
         return _refused_or_failed(event), f"{event['status']} {event['code']}"
     if event["type"] == "usage" and event.get("error"):
         return "failed", f"{event['upstream']}: {event['error'].partition(':')[0]}"
