@@ -26,8 +26,8 @@ from checkrein.upstream.routing import Route
 
 _MOST_FAILURES = 5
 
-Changes = tuple[tuple[ConfiguredPolicy, int], ...]
-"""The policies that changed a message, each with the tokens that it saved."""
+Changes = tuple[tuple[ConfiguredPolicy, int, str | None], ...]
+"""The policies that changed a message, each with the tokens that it saved and, for `journal.content`, its text."""
 Rewritten = tuple[str | None, Changes]
 """A message's new text, if it has one, and who changed it."""
 

@@ -31,7 +31,7 @@ def made_up(length):
 
 def recorded(length):
     """The first steps of each recorded run that has so many with one tool call each, and a cacheable beginning."""
-    for run in records("runs"):
+    for run in [*records("runs"), *records("terminal")]:
         messages, steps = run["messages"], []
         for said, result in pairwise(messages):
             if len(said.get("tool_calls") or ()) == 1 and result["role"] == "tool" and result["content"]:
@@ -42,7 +42,7 @@ def recorded(length):
                     )
                 except ValueError:
                     continue
-        if len(steps) >= length and len(messages[0]["content"] + messages[1]["content"]) > 6_000:
+        if len(steps) >= length and len(messages[0]["content"] + messages[1]["content"]) > 4_800:
             yield run["id"], Story(messages[0]["content"], messages[1]["content"], steps[:length])
 
 

@@ -36,10 +36,12 @@ async def rewrite_messages(context: RequestContext, prepared: PreparedRequest) -
     changed: dict[int, Message] = {}
     savings: list[tuple[str, int]] = []
     for message, changes in found:
-        for policy, saved in changes:
-            if max(message.index, 0) >= prepared.resolved.seen:
-                context.record_action(policy, "rewrite", max(message.index, 0), saved)
+        index, before = max(message.index, 0), message.original if message.index >= 0 else None
+        for policy, saved, after in changes:
+            if index >= prepared.resolved.seen:
+                context.record_action(policy, "rewrite", index, saved, before=before, after=after)
             if not policy.shadow:
+                before = after
                 savings.append((policy.name, saved))
         if message.index < 0:
             prepared = replace(prepared, system=message.text)
@@ -62,7 +64,7 @@ async def _changes(
         known = cache.get(key)
         if known is None:
             known = await _rewrite_one(context, prepared, message)
-            cache.put(key, known, len(known[0] or ""))
+            cache.put(key, known, len(known[0] or "") + sum(len(kept or "") for _, _, kept in known[1]))
         if request.is_large and time.monotonic() - rested > _SLICE_SECONDS:
             await asyncio.sleep(0)
             rested = time.monotonic()
@@ -81,7 +83,8 @@ async def _rewrite_one(context: RequestContext, prepared: PreparedRequest, messa
         text = await context.run_hook(policy, "rewrite", as_text, message, in_thread=is_long)
         if text is None or text == message.text:
             continue
-        changes.append((policy, await _tokens_saved(message.text, text)))
+        kept = text if context.runtime.settings.journal.content else None
+        changes.append((policy, await _tokens_saved(message.text, text), kept))
         if not policy.shadow:
             message = replace(message, text=text)
     return None if message.text == message.original else message.text, tuple(changes)
