@@ -33,6 +33,7 @@ def recorded(length):
     """The first steps of each recorded run that has so many with one tool call each, and a cacheable beginning."""
     for run in [*records("runs"), *records("terminal")]:
         messages, steps = run["messages"], []
+        system, task = (message["content"] or "" for message in messages[:2])
         for said, result in pairwise(messages):
             if len(said.get("tool_calls") or ()) == 1 and result["role"] == "tool" and result["content"]:
                 call = said["tool_calls"][0]["function"]
@@ -42,8 +43,8 @@ def recorded(length):
                     )
                 except ValueError:
                     continue
-        if len(steps) >= length and len(messages[0]["content"] + messages[1]["content"]) > 4_800:
-            yield run["id"], Story(messages[0]["content"], messages[1]["content"], steps[:length])
+        if len(steps) >= length and len(system + task) > 4_800:
+            yield run["id"], Story(system, task, steps[:length])
 
 
 class Run:
