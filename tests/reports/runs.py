@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from tests.support.agent import Agent
 from tests.support.billing import BillingProvider, words
+from tests.support.billing_input import count
 from tests.support.data import records
 from tests.support.model import Turn
 
@@ -33,7 +34,8 @@ def recorded(length):
     """The first steps of each recorded run that has so many with one tool call each, and a cacheable beginning."""
     for run in [*records("runs"), *records("terminal")]:
         messages, steps = run["messages"], []
-        system, task = (message["content"] or "" for message in messages[:2])
+        system = next((message["content"] for message in messages if message["role"] == "system"), "Do the task.")
+        task = next(message["content"] for message in messages if message["role"] == "user")
         for said, result in pairwise(messages):
             if len(said.get("tool_calls") or ()) == 1 and result["role"] == "tool" and result["content"]:
                 call = said["tool_calls"][0]["function"]
@@ -43,7 +45,7 @@ def recorded(length):
                     )
                 except ValueError:
                     continue
-        if len(steps) >= length and len(system + task) > 4_800:
+        if len(steps) >= length and count(system + task + steps[0][3]) > 1_024:
             yield run["id"], Story(system, task, steps[:length])
 
 

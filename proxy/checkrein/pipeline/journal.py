@@ -61,10 +61,8 @@ def extra_event(context: RequestContext, prepared: PreparedRequest, purpose: Pur
     return event
 
 
-def usage_event(
-    context: RequestContext, call: str, result: CallResult, charge: Charge, spec: CallSpec | None = None
-) -> UsageEvent:
-    received, prompt = result.received, spec.event.prompt if spec else None
+def usage_event(context: RequestContext, call: str, result: CallResult, charge: Charge, spec: CallSpec) -> UsageEvent:
+    received, prompt = result.received, spec.event.prompt
     began = context.runtime.reservations.store.clock() - received.seconds
     if result.was_abandoned or context.outcome.client_left:
         ending = "abandoned"
