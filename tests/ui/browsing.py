@@ -49,7 +49,7 @@ class Agent:
         self.messages = [{"role": "user", "content": task}]
 
     def send(self):
-        tools = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("run", "browse")]
+        tools = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("bash", "browse")]
         return self._proxy.http.post(
             f"{self._proxy.base_url(self._session)}/chat/completions",
             headers=self._headers,

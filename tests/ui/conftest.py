@@ -3,8 +3,9 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.hosted import HostedProxy
 from tests.support.model import ScriptedModel, Turn
-from tests.support.proxy import ADMIN_TOKEN, Proxy
+from tests.support.proxy import ADMIN_TOKEN
 from tests.ui.browsing import launch
 
 # A call of the model below costs 1,000 * $10 + 200 * $50 a million: two cents.
@@ -23,7 +24,7 @@ def window():
 
 @pytest.fixture
 def model():
-    with ScriptedModel(lambda asked: Turn(calls=[("run", {"step": asked.number})], input=1000, output=200)) as model:
+    with ScriptedModel(lambda asked: Turn(calls=[("bash", {"step": asked.number})], input=1000, output=200)) as model:
         yield model
 
 
@@ -32,8 +33,8 @@ def serve(tmp_path, model):
     """Starts a proxy with these settings. `serve.proxies` lists them."""
     with ExitStack() as stack:
 
-        def start(**settings):
-            start.proxies.append(stack.enter_context(Proxy(tmp_path, model.url, prices=PRICES, **settings)))
+        def start(kind=HostedProxy, **settings):
+            start.proxies.append(stack.enter_context(kind(tmp_path, model.url, prices=PRICES, **settings)))
             return start.proxies[-1]
 
         start.proxies = []

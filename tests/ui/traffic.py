@@ -67,7 +67,7 @@ def _run(proxy, model, bill, days_ago, key, session, project, stretches):
     for number, name in enumerate(names, 1):
         size, output = sent + (6_000 + number * 6_130 % 9_000 if sent else 24_000), 400 + number * 211 % 600
         cached = sent if number != COLD_CALL and name == agent.model else 0
-        call = ("run", {"command": f"pytest tests/test_part_{number}.py"})
+        call = ("bash", {"command": f"pytest tests/test_part_{number}.py"})
         model.script, agent.model = Turn(calls=[call], input=size, cached=cached, output=output), name
         with earlier(proxy, days_ago * DAY):
             assert agent.step(f"\x1b[32m{number} passed\x1b[0m" if number == 2 else f"{number} passed") is None
@@ -85,7 +85,7 @@ def play_week(proxy, model):
     for run in RUNS:
         _run(proxy, model, bill, *run)
 
-    model.script = Turn(calls=[("run", {"command": "curl localhost/orders/48213"})], input=9_000, output=200)
+    model.script = Turn(calls=[("bash", {"command": "curl localhost/orders/48213"})], input=9_000, output=200)
     looping = Agent(proxy, "ticket-48213", "scripted-small", "key-of-support", "project=helpdesk")
     assert "loop_detected" in (looping.step("Not found") for _ in range(12))
     assert Agent(proxy, "try-preview", "scripted-preview", "key-of-lab").send().status_code == 403

@@ -4,7 +4,7 @@ import { element } from "./dom.js";
 
 const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const exact = new Intl.NumberFormat("en-US", { maximumFractionDigits: 6 });
-const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 2 });
+const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 const dollars = (digits) => new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", ...digits });
 const cents = dollars({});
 const fraction = (digits) => dollars({ minimumFractionDigits: 2, maximumFractionDigits: digits });
@@ -26,10 +26,10 @@ export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "
 
 export const percent = (share) => `${count(100 * share)}%`;
 
-/** Under a dollar it has three significant digits: a cheap call must not look free, or like another. */
+/** Under a dollar it has two significant digits: a cheap call must not look free, or like another. */
 export function usd(value) {
   if (!value || Math.abs(value) >= 1) return cents.format(value);
-  return fractions[Math.min(-Math.floor(Math.log10(Math.abs(value))), 10)].format(value);
+  return fractions[Math.min(-Math.floor(Math.log10(Math.abs(value))) - 1, 10)].format(value);
 }
 
 /** In its two largest units. */
@@ -50,12 +50,14 @@ export function duration(seconds) {
 export const amount = (unit, value) => (({ usd, duration })[unit] ?? count)(value);
 
 export const withUnit = (unit, value) =>
-  unit === "tokens" || unit === "calls" ? plural(value, unit.slice(0, -1)) : amount(unit, value);
+  unit === "tokens" || unit === "calls" ? plural(value, unit.slice(0, -1)) : pair(unit, 0, value)[1];
 
-/** Spend and its limit. They look the same only if they are. */
+/** Spend and its limit, which is never rounded. They look the same only if they are. */
 export function pair(unit, used, limit) {
-  const alike = unit === "usd" && used !== limit && usd(used) === usd(limit);
-  return [used, limit].map((value) => (alike ? fractions[4].format(value) : amount(unit, value)));
+  if (unit !== "usd") return [amount(unit, used), amount(unit, limit)];
+  const exactly = fractions[6].format;
+  const isRounded = usd(limit) !== exactly(limit);
+  return [isRounded || usd(used) === usd(limit) ? exactly(used) : usd(used), exactly(limit)];
 }
 
 export const usedOf = (unit, used, limit) =>

@@ -64,7 +64,7 @@ export function spend(session, unit) {
   const estimated = unit === "tokens" || unit === "usd" ? session.estimated_calls : 0;
   const unpriced = unit === "usd" ? session.unpriced_calls : 0;
   const limited = limit !== undefined;
-  const [usedText, limitText] = pair(unit, used, limit ?? used);
+  const [usedText, limitText] = limited ? pair(unit, used, limit) : [amount(unit, used)];
   const isInexact = estimated || (unit === "usd" && session.provisional_calls);
   const figure = unpriced && !used ? "—" : `${unpriced ? "≥ " : isInexact ? "≈ " : ""}${usedText}`;
   return [
