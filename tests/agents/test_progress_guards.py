@@ -82,3 +82,22 @@ def test_a_stop_hook_that_always_blocks_is_a_loop_in_claude_code(model, serve, s
     work(ClaudeCode(), sandbox, proxy, "--settings", json.dumps({"hooks": hooks}))
 
     assert (proxy.sessions()[0]["stop_reason"], len(model.calls)) == ("loop_detected", 7)
+
+
+@pytest.mark.parametrize(
+    ("policies", "reason", "calls"),
+    [(["defaults", BACKSTOP], "loop_detected", 7), ([{"use": "budget", "calls": 2}], "call_budget_exceeded", 2)],
+    ids=["loop", "budget"],
+)
+def test_a_stop_hook_that_always_blocks_does_not_keep_codex_going(model, serve, sandbox, policies, reason, calls):
+    block = json.dumps({"decision": "block", "reason": "The work is not finished. Carry on with it."})
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": f"echo '{block}'"}]}]}
+    sandbox.write_settings(".codex/hooks.json", {"hooks": hooks})
+    model.script = Turn("I have finished.")
+    proxy = serve(policies=policies)
+
+    done = work(Codex(), sandbox, proxy, "--dangerously-bypass-hook-trust")  # Its flag for hooks that a script set up.
+
+    (session,) = proxy.sessions()
+    assert (session["stop_reason"], len(model.calls)) == (reason, calls), done.stderr
+    assert [stop["form"] for stop in proxy.events(session["id"], "stop")] == ["message", "message", "error"]
