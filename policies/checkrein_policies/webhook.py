@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator
 
-from checkrein import Outcome, Policy
+from checkrein import Outcome, Pause, Policy
 
 _PAUSES = (0.5, 1.5)
 _LONGEST_PAUSE = 5.0
@@ -23,14 +23,14 @@ class DeliveryError(Exception):
 
 
 class Webhook(Policy):
-    """Tell people when a run is stopped or the model is given a note, once per event, in JSON that Slack accepts."""
+    """Tell people when a run is stopped or paused, or the model is given a note, in JSON that Slack accepts."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
     url: str = Field(repr=False)
     """Where to post. It is a secret, and is never logged or shown."""
-    on: list[Literal["stop", "notice"]] = Field(default=["stop", "notice"], min_length=1)
-    """The events to post: stops, and the notes that policies give to the model."""
+    on: list[Literal["stop", "notice", "pause"]] = Field(default=["stop", "notice", "pause"], min_length=1)
+    """The events to post: stops, notes to the model, and calls that wait for a person. A stop that waits is both."""
 
     _slots: asyncio.Semaphore = PrivateAttr(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
     _waiting: int = 0
@@ -57,7 +57,10 @@ class Webhook(Policy):
         if "notice" in self.on:
             for notice in outcome.notices:
                 yield _event(outcome, "notice", notice.policy, None, notice.text)
-        if "stop" in self.on and outcome.stop and outcome.stop_is_new:
+        if pause := outcome.pause:
+            if "pause" in self.on or ("stop" in self.on and outcome.stop):
+                yield _pause_event(outcome, pause)
+        elif "stop" in self.on and outcome.stop and outcome.stop_is_new:
             yield _event(outcome, "stop", outcome.stopped_by, outcome.stop.reason, outcome.stop.detail)
 
     async def _deliver(self, event: Event) -> str | None:
@@ -96,19 +99,30 @@ class Webhook(Policy):
         return f"it answered {status}", (float(after) if after.isdecimal() else 0) if again else None
 
 
+def _for_slack(text: str) -> str:
+    """Slack reads <…> as a link or a mention, and the agent chooses its session's id."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _pause_event(outcome: Outcome, pause: Pause) -> Event:
+    event, seconds = _event(outcome, "pause", outcome.paused_by, pause.reason, str(pause.detail)), pause.wait or 0
+    span = f"{seconds / 60:,.0f} minutes" if seconds >= 120 else f"{seconds:g} s"
+    advice = _for_slack(f"It waits for {span}. To let it go on:\n{pause.command}")
+    return event | {"text": f"{event['text']}\n{advice}", "command": pause.command, "wait": seconds}
+
+
 def _event(outcome: Outcome, kind: str, policy: str | None, reason: str | None, detail: str) -> Event:
     # The lines after the first may quote the conversation.
     detail = next(iter(detail.splitlines()), "")[:_LONGEST_DETAIL]
     spent = outcome.spent
-    did = "stopped" if kind == "stop" else "gave the model a note in"
+    did = {"stop": "stopped", "pause": "paused", "notice": "gave the model a note in"}[kind]
     text = (
         f"checkrein {did} session {outcome.session} ({policy}): {detail or reason}\n"
         f"So far: {spent.calls:,} call{'' if spent.calls == 1 else 's'}, {spent.tokens:,} tokens,"
         f" ${spent.usd:,.{4 if 0 < spent.usd < 0.01 else 2}f}."
     )
     return {
-        # Slack reads <…> as a link or a mention, and the agent chooses its session's id.
-        "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        "text": _for_slack(text),
         "event": kind,
         "session": outcome.session,
         "policy": policy,

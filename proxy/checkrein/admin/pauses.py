@@ -13,7 +13,20 @@ _ABSENT_SECONDS = 15.0
 
 def is_paused(pauses: Mapping[str, Paused], now: float) -> bool:
     """Whether a request is waiting for a person."""
-    return any(pause.is_open(now) and now < pause.seen + _ABSENT_SECONDS for pause in pauses.values())
+    return any(pause.is_open(now) and _has_request(pause, now) for pause in pauses.values())
+
+
+def _has_request(pause: Paused, now: float) -> bool:
+    return now < pause.seen + _ABSENT_SECONDS
+
+
+def _answerable(session: Session, now: float) -> dict[str, Paused]:
+    """An approval is kept for a client's retry. A stop with no request may have been lifted meanwhile, so it is not."""
+    return {
+        key: pause
+        for key, pause in session.pauses.items()
+        if pause.is_open(now) and (_has_request(pause, now) or not pause.is_stop)
+    }
 
 
 def pause_reports(session: Session, now: float) -> list[dict[str, object]]:
@@ -28,14 +41,13 @@ def pause_reports(session: Session, now: float) -> list[dict[str, object]]:
             "since": format_time(pause.since),
             "until": format_time(pause.until),
         }
-        for key, pause in session.pauses.items()
-        if pause.is_open(now)
+        for key, pause in _answerable(session, now).items()
     ]
 
 
 def answer_pause(session: Session, answer: Literal["approved", "denied"], pause_id: str | None, now: float) -> Paused:
     """Answers one pause. Where several wait, an approval must name its own, so that nothing is approved unseen."""
-    waiting = {key: pause for key, pause in session.pauses.items() if pause.is_open(now) and pause_id in (None, key)}
+    waiting = {key: pause for key, pause in _answerable(session, now).items() if pause_id in (None, key)}
     if not waiting:
         raise ProxyError(409, "not_paused", f'No such call of "{session.id}" is waiting for an answer.')
     if answer == "approved" and sum(not pause.is_stop for pause in waiting.values()) and len(waiting) > 1:

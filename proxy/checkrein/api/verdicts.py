@@ -67,9 +67,13 @@ class Pause:
     detail: str = ""
     otherwise: Stop | Retry | Refuse | None = None
     wait: float | None = None
+    command: str = field(default="", kw_only=True, compare=False)
+    """Set by the proxy, for `finish`: the shell command that lets the request go on."""
 
     def __post_init__(self) -> None:
         _check_label("a pause's reason", self.reason)
+        if self.wait is not None and not self.wait >= 0:
+            raise ValueError(f"a pause's `wait` is a number of seconds, not {self.wait}")
 
 
 @dataclass(frozen=True)
