@@ -19,6 +19,8 @@ from checkrein.plugins.chain import PolicyChain
 from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.plugins.hooks import run_hook
 from checkrein.sessions.ids import Caller
+from checkrein.sessions.quotes import QuoteHints
+from checkrein.sessions.untied import UntiedClients
 from checkrein.telemetry.metrics import Metrics
 from checkrein.telemetry.traces import Tracer
 from checkrein.upstream.experience import UpstreamExperience
@@ -59,6 +61,8 @@ class Runtime:
         self.experience = UpstreamExperience()
         self.table = ClientTable(settings.clients)
         self.conversation_reader = ConversationReader(self.table)
+        self.quote_hints = QuoteHints()
+        self.untied_clients = UntiedClients()
         self.model_registry = model_registry_for(settings)
         self.rewrites: Cache[str, Rewritten] = Cache(16 << 20)
         self.rewrites_digest = digest(PolicyChain(self.policies, Caller()).describe_rewrites())[:8]

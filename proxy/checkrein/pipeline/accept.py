@@ -2,56 +2,19 @@
 
 import functools
 import zlib
-from collections.abc import Sequence
-
-from msgspec.structs import replace
 
 from checkrein.api.history import Reply, Step
-from checkrein.conversation.tool_calls import text_action
 from checkrein.errors import ProxyError
 from checkrein.pipeline.call_spec import CallResult, SessionWork
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.payload import changes_signer, is_substitute
 from checkrein.pipeline.pending import SessionRecords
 from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.reply_filing import reply_filing, save_continuation
 from checkrein.pipeline.settle import record
 from checkrein.sessions.continuations import history_after, to_stored
-from checkrein.sessions.fingerprint import action_mark, reply_marks
-from checkrein.sessions.reply_index import file_reply
 from checkrein.store.base import Transaction
-from checkrein.store.records import DAY, Continuation, Link
-
-
-def index_reply(transaction: Transaction, prepared: PreparedRequest, reply: Reply) -> None:
-    """Files a reply, so that the request that carries it finds this thread."""
-    request, resolved = prepared.request, prepared.resolved
-    conversation, fingerprint = request.conversation, request.fingerprint
-    if conversation.partial:
-        return
-    messages, marks = conversation.messages, reply_marks(reply.text, reply.calls)
-    length, names = len(messages), marks[:1]
-    if messages and messages[-1].kind == "assistant":
-        # A prefill, which comes back joined to the reply, or not at all.
-        length = fingerprint.reply.start
-        marks += [mark for mark in reply_marks(messages[-1].original + reply.text, ()) if mark not in marks]
-    elif not reply.calls and conversation.has_system_text and request.acts_in_text:
-        # When it plans, smolagents drops the text of a reply and keeps only the action that was in it.
-        marks.append(action_mark(text_action(reply.text, conversation.table)))
-        names.append(marks[-1])
-    link = Link(resolved.session.id, resolved.thread.number, fingerprint.head, marks, fingerprint.context(length))
-    file_reply(transaction, resolved.scope, link, resolved.session.retention, [fingerprint.at(length), *names])
-
-
-def save_continuation(
-    transaction: Transaction, prepared: PreparedRequest, ids: Sequence[str], continuation: Continuation
-) -> None:
-    """Files what a later request that names one of these ids will need."""
-    request = prepared.request
-    expires = transaction.now + min(DAY, prepared.resolved.session.retention)
-    if conversation_id := request.wire.options.conversation:
-        ids, continuation = [*ids, conversation_id], replace(continuation, request="")
-    for name in filter(None, ids):
-        transaction.put(request.client.caller.own(name), continuation, expires)
+from checkrein.store.records import Continuation
 
 
 def reply_records(
@@ -62,7 +25,7 @@ def reply_records(
     if received.succeeded and received.finished and result.was_abandoned:
         return _acceptance(context, prepared, result)  # The client may well carry that reply in its next request.
     if result.was_abandoned or not received.succeeded:
-        return functools.partial(_left_unanswered, prepared, result)
+        return functools.partial(_left_unanswered, context, prepared, result)
     is_whole = not (result.was_cut or received.stop)
     return _acceptance(context, prepared, result) if is_whole and (accept or received.is_running) else None
 
@@ -74,14 +37,18 @@ async def accept(context: RequestContext, prepared: PreparedRequest, result: Cal
 
 
 def _left_unanswered(
-    prepared: PreparedRequest, result: CallResult, transaction: Transaction, records: SessionRecords
+    context: RequestContext,
+    prepared: PreparedRequest,
+    result: CallResult,
+    transaction: Transaction,
+    records: SessionRecords,
 ) -> None:
     received = result.received
     records.thread.unanswered = True
     if received.errored:
         records.session.failure = f"provider_error_{received.status}"
     if received.parsed.text:  # A client that was interrupted may keep the part that it got.
-        index_reply(transaction, prepared, Reply(received.parsed.text))
+        reply_filing(context, prepared, Reply(received.parsed.text))(transaction)
 
 
 def _moves_on(prepared: PreparedRequest, reply: Reply) -> bool:
@@ -98,6 +65,7 @@ def _acceptance(context: RequestContext, prepared: PreparedRequest, result: Call
     received, parsed, wire = result.received, result.received.parsed, prepared.request.wire
     reply = context.runtime.conversation_reader.reply(parsed)
     usage = parsed.bill[-1] if parsed.bill and received.usage_is_final else None
+    file_reply = reply_filing(context, prepared, reply)
     continuation, ids = None, [parsed.id]
     if wire.options.stored or wire.options.conversation:
         assert result.reservation is not None
@@ -134,7 +102,7 @@ def _acceptance(context: RequestContext, prepared: PreparedRequest, result: Call
         if prepared.last_message and prepared.last_message.digest:
             # The model has answered it, so it is part of the past: a cache and a signature depend on it.
             resolved.save_pins(transaction, thread, [*prepared.pins, prepared.last_message])
-        index_reply(transaction, prepared, reply)
+        file_reply(transaction)
         if continuation:
             save_continuation(transaction, prepared, ids, continuation)
 

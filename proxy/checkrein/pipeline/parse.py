@@ -3,13 +3,15 @@
 import functools
 from dataclasses import dataclass
 
-from checkrein.conversation.builder import Conversation, RemoteHistory
+from msgspec.structs import replace
+
+from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet
 from checkrein.conversation.clients.columns import Client
 from checkrein.conversation.clients.table import Traits
 from checkrein.errors import bad_request
 from checkrein.pipeline.context import ClientRequest, RequestContext
 from checkrein.pipeline.workers import off_loop_if
-from checkrein.sessions.continuations import continued_key, from_stored
+from checkrein.sessions.continuations import continued_key, from_stored, keeps_prompt, read_continuation
 from checkrein.sessions.fingerprint import Fingerprint
 from checkrein.sessions.ids import StatedId, stated_id
 from checkrein.store.records import Continuation
@@ -20,6 +22,7 @@ _MANY_NEW_BYTES = 48 << 10
 _MANY_ITEMS = 2_000
 # A PDF takes long to size however small it is. This is how one begins in base64.
 _PDF = b"JVBER"
+_UNKNOWN_TOOLS = ToolSet((), frozenset(), False, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +49,10 @@ class ParsedRequest:
         conversation = self.conversation
         system = "\n".join(message.original for message in conversation.messages[:4] if message.kind == "system")
         task, tools = conversation.first_text("task"), conversation.toolset.names
-        return conversation.table.matching(Traits(system, task, tools, self.wire.options.format, self.client.headers))
+        rows = conversation.table.matching(Traits(system, task, tools, self.wire.options.format, self.client.headers))
+        if known := self.continuation and self.continuation.clients:
+            return [row for row in conversation.table.rows if row.name in known or row in rows]
+        return rows
 
     @property
     def acts_in_text(self) -> bool:
@@ -82,18 +88,25 @@ async def parse(context: RequestContext) -> ParsedRequest:
     is_large = _is_large(context, wire)
 
     continued, continuation, remote = continued_key(client.caller, wire.options), None, None
+    kept_tools = None
     if continued:
-        continuation = await runtime.reservations.transact(lambda store: store.get(Continuation, continued))
+        continuation, kept_tools = await runtime.reservations.transact(
+            lambda store: read_continuation(store, continued)
+        )
         if continuation is None:
             remote = RemoteHistory()
         else:
             remote = from_stored(continuation.history) if continuation.history else None
             previous = continuation.previous if wire.options.previous else ""
             wire.continue_from(previous, [item.encode() for item in continuation.unsent])
+        if remote and keeps_prompt(wire.options):
+            remote = replace(remote, has_system=True)  # Whatever it has, or lacks, can't be changed now.
     if not (stated or continuation):
         require_session_id(context)
 
     conversation = await off_loop_if(is_large, lambda: reader.conversation(wire, remote, continued or ""))
+    if continued and keeps_prompt(wire.options) and not conversation.toolset.tokens:
+        conversation.toolset = kept_tools or _UNKNOWN_TOOLS
     return ParsedRequest(
         client=client,
         wire=wire,

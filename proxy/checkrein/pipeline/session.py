@@ -1,22 +1,50 @@
 """The second step: which session and thread a request belongs to."""
 
+import functools
+
 from msgspec.structs import replace
 
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.parse import ParsedRequest
+from checkrein.pipeline.workers import off_loop_if
+from checkrein.sessions.quotes import QuoteSearch
 from checkrein.sessions.resolver import ResolvedSession, SessionResolver
 from checkrein.sessions.tags import read_tags
+from checkrein.sessions.untied import Client, client_of
 
 
 async def resolve_session(context: RequestContext, request: ParsedRequest) -> ResolvedSession:
     runtime = context.runtime
     tags = read_tags(context.client.headers, runtime.settings.sessions.tags)
-    resolver = _resolver(context, request)
+    resolved = await _place(context, request)
+    if resolved.is_inferred:
+        client = client_name(request)
+        untied = runtime.untied_clients.note_request(client, resolved.session.id, is_joined=resolved.is_joined)
+        resolved = replace(resolved, untied=untied)
+    return adopt_session(context, replace(resolved, tags=tags, holdouts=runtime.holdouts(resolved.session.id)))
+
+
+async def _place(context: RequestContext, request: ParsedRequest) -> ResolvedSession:
+    runtime, resolver = context.runtime, _resolver(context, request)
     if resolver.is_opening:
         resolved = resolver.opening(runtime.reservations.store.clock())
     else:
         resolved = await runtime.reservations.transact(resolver.resolve)
-    return adopt_session(context, replace(resolved, tags=tags, holdouts=runtime.holdouts(resolved.session.id)))
+    if resolved.is_joined or not resolved.is_inferred:
+        return resolved
+    # Only now is its whole text read. Nothing has been stored of the session that it would have opened.
+    search = await off_loop_if(
+        request.is_large, lambda: QuoteSearch(request.fingerprint, request.conversation, runtime.quote_hints)
+    )
+    if search.is_worthwhile:
+        resolved = await runtime.reservations.transact(functools.partial(resolver.resolve_quoted, search))
+    if not resolved.is_joined:
+        search.found_nothing()
+    return resolved
+
+
+def client_name(request: ParsedRequest) -> Client:
+    return client_of(request.client.caller, request.client.headers, request.model, request.conversation)
 
 
 async def reread_session(context: RequestContext, request: ParsedRequest, resolved: ResolvedSession) -> ResolvedSession:

@@ -14,12 +14,12 @@ from checkrein.budget.wording import budget_stop, describe
 from checkrein.conversation.clients.columns import Client
 from checkrein.conversation.tool_calls import find_action
 from checkrein.errors import ProxyError
-from checkrein.pipeline.accept import index_reply, save_continuation
 from checkrein.pipeline.call_spec import CallResult
 from checkrein.pipeline.call_view import CallView, extra_call
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.journal import request_event
 from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.reply_filing import reply_filing, save_continuation
 from checkrein.pipeline.specs import count_input, wrap_up_call
 from checkrein.pipeline.stop_format import StopFormat, stop_format_for
 from checkrein.pipeline.verdicts import storable
@@ -141,7 +141,7 @@ async def end_run(context: RequestContext, prepared: PreparedRequest, ending: Ru
     kind = "error" if body is None else "message" if answer is None else "wrap_up"
 
     parsed, stored_stop, writes = api.read(body) if body else None, storable(context, stop), context.pending.take()
-    reply = runtime.conversation_reader.reply(parsed) if parsed else None
+    file_reply = reply_filing(context, prepared, runtime.conversation_reader.reply(parsed)) if parsed else None
     continuation = _continuation(prepared, ending, body, wrapped_up=answer is not None) if body else None
     ids = [parsed.id, context.reply.already_sent().id] if parsed and continuation else []
 
@@ -154,8 +154,8 @@ async def end_run(context: RequestContext, prepared: PreparedRequest, ending: Ru
         )
         records.session.limits, records.session.model = prepared.policies.session_limits, prepared.model
         records.session.failure = ""
-        if reply:
-            index_reply(transaction, prepared, reply)
+        if file_reply:
+            file_reply(transaction)
         if continuation:
             save_continuation(transaction, prepared, ids, continuation)
         if body is not None:

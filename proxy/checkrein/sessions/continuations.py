@@ -1,18 +1,19 @@
-"""Conversations whose history lives at the provider, behind `previous_response_id` or `conversation`."""
+"""Conversations whose history lives at the provider, behind `previous_response_id`, `conversation` or `thread`."""
 
-from msgspec import convert, json
+from msgspec import convert
 from msgspec.structs import replace
 
-from checkrein.api.history import Reply, Step, ToolCall
-from checkrein.conversation.builder import Conversation, RemoteHistory, reply_digest
+from checkrein.api.history import Reply, Step, Tool, ToolCall
+from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet, reply_digest
 from checkrein.conversation.repeats import Repeats
+from checkrein.digests import digest
 from checkrein.sessions.ids import Caller
-from checkrein.store.records import StoredCall, StoredHistory, StoredStep
+from checkrein.store.base import Transaction, encode
+from checkrein.store.records import Continuation, KeptTools, StoredHistory, StoredTool
 from checkrein.wire.views import Options
 
 _STEPS = 128
 _ARGUMENTS = 2_000
-_NO_TURN = -1
 
 
 def continued_key(caller: Caller, options: Options) -> str | None:
@@ -20,12 +21,31 @@ def continued_key(caller: Caller, options: Options) -> str | None:
     return caller.own(name) if name else None
 
 
+def keeps_prompt(options: Options) -> bool:
+    """Whether the provider keeps the system prompt and the tools too, as it does for Messages' threads alone."""
+    return options.continues_once
+
+
+def read_continuation(transaction: Transaction, key: str) -> tuple[Continuation | None, ToolSet | None]:
+    continuation = transaction.get(Continuation, key)
+    kept = transaction.get(KeptTools, continuation.tools) if continuation and continuation.tools else None
+    if kept is None:
+        return continuation, None
+    tools = convert(kept.tools, tuple[Tool, ...], from_attributes=True)
+    return continuation, ToolSet(tools, frozenset(tool.name for tool in tools), kept.complete, kept.tokens)
+
+
+def keep_tools(transaction: Transaction, caller: Caller, toolset: ToolSet, expires: float) -> str:
+    """Stores them once for all the threads that have them, and returns their key."""
+    tools = convert(toolset.tools, tuple[StoredTool, ...], from_attributes=True)
+    kept = KeptTools(tools, toolset.complete, toolset.tokens)
+    key = caller.own(digest(encode(kept).decode()))
+    transaction.put(key, kept, expires)
+    return key
+
+
 def to_stored(history: RemoteHistory) -> StoredHistory:
-    """A step's two hashes share `known_outcome`, and the recurring messages go into a last step that has no turn."""
-    steps = [replace(step, known_outcome=f"{step.known_outcome} {step.known_error}".strip()) for step in history.steps]
-    stored = convert(replace(history, steps=tuple(steps)), StoredHistory, from_attributes=True)
-    repeats = StoredStep(StoredCall("", "", ""), False, _NO_TURN, known_outcome=json.encode(history.repeats).decode())
-    return replace(stored, steps=(*stored.steps, repeats))
+    return convert(history, StoredHistory, from_attributes=True)
 
 
 def from_stored(stored: StoredHistory) -> RemoteHistory:
@@ -36,15 +56,14 @@ def from_stored(stored: StoredHistory) -> RemoteHistory:
             failed=step.failed,
             turn=step.turn,
             person_spoke=step.person_spoke,
-            known_outcome=step.known_outcome.partition(" ")[0],
-            known_error=step.known_outcome.rpartition(" ")[2] if step.failed else "",
+            known_outcome=step.known_outcome,
+            # Format 1 has only the one hash.
+            known_error=step.known_error or (step.known_outcome if step.failed else ""),
         )
         for step in stored.steps
-        if step.turn != _NO_TURN
     )
-    packed = next((step.known_outcome for step in stored.steps if step.turn == _NO_TURN), None)
-    repeats = json.decode(packed, type=Repeats) if packed else Repeats()
     calls = convert(stored.calls, tuple[ToolCall, ...], from_attributes=True)
+    repeats = convert(stored.repeats, Repeats, from_attributes=True)
     return RemoteHistory(steps, stored.attended, stored.turn, calls, stored.has_system, repeats)
 
 

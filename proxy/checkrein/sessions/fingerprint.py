@@ -1,17 +1,19 @@
 """What identifies a request and a reply, however a client renders them again."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from checkrein.api.history import ToolCall
+from checkrein.api.history import Message, ToolCall
 from checkrein.conversation.builder import Conversation
 from checkrein.conversation.tool_calls import split_echo
 from checkrein.digests import digest
+from checkrein.sessions.phrases import Phrases
 
 _TAG = re.compile(r"</?\w{1,20}>")
 _NOT_WORD = re.compile(r"\W+")
-_EARLIER_REPLIES = 3
+_EARLIER_REPLIES = 16
 _OPENING = 64
 _DISTINCT = 32
 _LONGEST = 600
@@ -36,6 +38,10 @@ def reply_marks(text: str, calls: Sequence[ToolCall]) -> list[str]:
     return marks
 
 
+def first_paragraph(text: str) -> str:
+    return text[:_LONGEST].strip().partition("\n\n")[0].strip()
+
+
 class Fingerprint:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
@@ -55,7 +61,7 @@ class Fingerprint:
         return f"{self.chain[length]:x}"
 
     def replies(self) -> Iterator[range]:
-        """Where the model's latest reply may be. A prefill, or a framework's own hand-off, can come after it."""
+        """Where the model's latest reply may be, last first. A prefill, a hand-off or canned turns can follow it."""
         if self.reply:
             yield self.reply
         messages = self._conversation.messages
@@ -70,10 +76,34 @@ class Fingerprint:
         return reply_marks(text, [call for message in messages for call in message.calls])
 
     def context(self, length: int) -> list[str]:
-        """The task, and the message before a reply, which tell similar replies apart."""
+        """What tells similar replies apart: the task, the message that was answered, and its first paragraph.
+
+        The paragraph is for a client that adds a reminder to its latest message, and takes it off again.
+        """
         messages = self._conversation.messages
         task = next((message.digest for message in messages[:8] if message.kind == "task"), "")
-        return [task[:8], messages[length - 1].digest[:8] if length else ""]
+        asked = self.asked(length)
+        if asked is None:
+            return [task[:8], "", ""]
+        return [task[:8], asked.digest[:8], digest(first_paragraph(asked.original))[:8]]
+
+    def asked(self, length: int) -> Message | None:
+        """The message that a reply in this place answers. A closing system message may come between them."""
+        messages = self._conversation.messages
+        return next((messages[at] for at in reversed(range(length)) if messages[at].kind != "system"), None)
+
+    def person_follows(self, place: range) -> bool:
+        """Whether a person speaks after this reply, as one does after a greeting or an example."""
+        return any(message.kind in ("task", "user") for message in self._conversation.messages[place.stop :])
+
+    def canned(self) -> list[str]:
+        """The assistant turns of a request that opens a thread, and so did not get them from the model."""
+        return [self.marks(place)[0] + self.context(place.start)[2] for place in self.replies()]
+
+    @functools.cached_property
+    def phrases(self) -> Phrases:
+        """It takes time in proportion to the whole text, so it is not for a request that carries a known reply."""
+        return Phrases([message for message in self._conversation.messages if message.kind != "assistant"])
 
     def suffixes(self) -> range:
         """The lengths of the requests that this one may extend by machine-written messages alone, longest first."""

@@ -1,10 +1,12 @@
 """The index from replies to their sessions, by which a request with no id is placed.
 
 Each reply is filed twice: under the request that it answered, and under its own most telling mark, for a client that
-drops or re-renders old turns.
+drops or re-renders old turns. A short text such as "OK" is filed together with its context, so that looking for it
+does not walk through everybody else's.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -15,7 +17,7 @@ from checkrein.store.records import DAY, Link, ReplyIndex, Thread
 
 _PAGE = 8
 _MOST_PAGES = 256
-_RECENT = 3_600
+RECENT = 3_600
 _KEPT = 7 * DAY
 
 
@@ -26,84 +28,170 @@ class Match(Struct):
     """How many of the request's messages the thread has met."""
     branch: bool = False
     """Whether the thread has gone another way since."""
+    doubtful: Link | None = None
+    """The reply that it was found by, if that has been continued before and the request may be a stranger's."""
+    is_quoted: bool = False
+    """Whether the request has the reply in its own text, and not as a turn."""
+    is_side_call: bool = False
+    """Whether it only asks about the thread, and so gets a thread of its own."""
 
 
 def thread_key(session: str, number: int) -> str:
     return f"{number}:{session}"
 
 
-def file_reply(transaction: Transaction, scope: str, link: Link, retention: float, names: Sequence[str]) -> None:
-    expires = transaction.now + min(retention, _KEPT)
-    for name in names:
-        key = digest(scope, name)
-        newest = transaction.get(ReplyIndex, key) or ReplyIndex()
-        if len(newest.links) >= _PAGE:
-            transaction.put(f"{key}:{newest.pages % _MOST_PAGES}", ReplyIndex(newest.links), expires)
-            newest = ReplyIndex([], newest.pages + 1)
-        newest.links.append(link)
-        transaction.put(key, newest, expires)
+def file_reply(transaction: Transaction, scope: str, link: Link, retention: float, name: str) -> None:
+    key, expires = digest(scope, name), transaction.now + min(retention, _KEPT)
+    newest = transaction.get(ReplyIndex, key) or ReplyIndex()
+    if len(newest.links) >= _PAGE:
+        transaction.put(f"{key}:{newest.pages % _MOST_PAGES}", ReplyIndex(newest.links), expires)
+        newest = ReplyIndex([], newest.pages + 1)
+    newest.links.append(link)
+    transaction.put(key, newest, expires)
 
 
-def _pages(transaction: Transaction, key: str) -> Iterator[list[Link]]:
+def mark_names(marks: Sequence[str], context: Sequence[str]) -> list[str]:
+    """The names that a reply is filed under for the first of these marks."""
+    if marks[0].startswith("o") and not any(mark.startswith("t") for mark in marks):
+        return [marks[0] + context[2]] if context[2] else []
+    return [marks[0]]
+
+
+def pages(transaction: Transaction, key: str) -> Iterator[list[Link]]:
+    """Newest first, as are the links of each. A page is read only when it is asked for."""
     newest = transaction.get(ReplyIndex, key)
     if newest is None:
         return
-    yield newest.links
+    yield newest.links[::-1]
     older = [f"{key}:{page % _MOST_PAGES}" for page in range(newest.pages)[: -_MOST_PAGES - 1 : -1]]
     for at, name in enumerate(older):
         if at & (at - 1) == 0:
             transaction.prefetch(ReplyIndex, older[at : 2 * at + 1])
         if (page := transaction.get(ReplyIndex, name)) is None:
             return
-        yield page.links
+        yield page.links[::-1]
 
 
-def _candidates(transaction: Transaction, key: str, fits: Callable[[Link], object]) -> Iterator[tuple[Link, Thread]]:
-    """Newest first."""
-    for page in _pages(transaction, key):
-        links = [link for link in reversed(page) if fits(link)]
-        transaction.prefetch(Thread, [thread_key(link.session, link.thread) for link in links])
-        for link in links:
-            if thread := transaction.get(Thread, thread_key(link.session, link.thread)):
-                yield link, thread
+def with_threads(transaction: Transaction, links: Sequence[Link]) -> Iterator[tuple[Link, Thread]]:
+    transaction.prefetch(Thread, [thread_key(link.session, link.thread) for link in links])
+    for link in links:
+        if thread := transaction.get(Thread, thread_key(link.session, link.thread)):
+            yield link, thread
+
+
+def is_open(link: Link, thread: Thread, request: Fingerprint) -> bool:
+    """Whether nobody has continued this reply, or only this very request, which then failed."""
+    return thread.head == link.request or (thread.head == request.head and thread.unanswered)
 
 
 def find_thread(transaction: Transaction, scope: str, request: Fingerprint) -> Match | None:
-    for length in request.suffixes():
-        for link, thread in _candidates(transaction, digest(scope, request.at(length)), lambda link: True):
-            if thread.updated < transaction.now - _RECENT:
-                break
-            if thread.head == link.request or (thread.head == request.head and thread.unanswered):
-                return Match(link.session, thread, length)
-    for place in request.replies():
-        if match := _find_by_reply(transaction, scope, request, place):
+    if match := _find_by_suffix(transaction, scope, request):
+        return match
+    places = request.replies()
+    for last in islice(places, 1):
+        if match := _ReplySearch(scope, request, last).run(transaction):
             return match
+    searches = [_ReplySearch(scope, request, place) for place in places]
+    transaction.prefetch(ReplyIndex, [key for search in searches for key in (search.request_key, *search.mark_keys)])
+    return next(filter(None, (search.run(transaction) for search in searches)), None)
+
+
+def _find_by_suffix(transaction: Transaction, scope: str, request: Fingerprint) -> Match | None:
+    for length in request.suffixes():
+        for page in pages(transaction, digest(scope, request.at(length))):
+            found = list(with_threads(transaction, page))
+            recent = [(link, thread) for link, thread in found if thread.updated >= transaction.now - RECENT]
+            for link, thread in recent:
+                if is_open(link, thread, request):
+                    return Match(link.session, thread, length)
+            if not recent:
+                break
     return None
 
 
-def _find_by_reply(transaction: Transaction, scope: str, request: Fingerprint, place: range) -> Match | None:
-    marks, start = request.marks(place), place.start
-    task, before = request.context(start)
+class _Candidate(Struct, frozen=True):
+    link: Link
+    thread: Thread
+    score: int
+    has_same_task: bool
+    has_same_past: bool
+    is_open: bool
+    is_repeat: bool
 
-    def score(link: Link) -> int:
-        return sum(mark in marks for mark in link.marks)
+    @property
+    def rank(self) -> tuple[int, bool, bool, bool, bool]:
+        return self.score, self.has_same_task, self.has_same_past, self.is_open, self.is_repeat
 
-    def is_distinct(link: Link) -> bool:
-        # A bare "OK" could be anybody's.
-        same_action = link.context[0] == task != "" and any(mark in link.marks for mark in marks if mark[0] in "ia")
-        return score(link) + (same_action or link.context[1] == before != "") >= 2
 
-    best: tuple[tuple[int, int, int], Match] | None = None
-    for name in (request.at(start), *marks[:3]):
-        # After a near match, only a call's id is telling enough to find a better one.
-        if best and not name.startswith("i"):
-            break
-        for link, thread in _candidates(transaction, digest(scope, name), is_distinct if name in marks else score):
-            repeat = thread.head == request.head
-            is_open = thread.head == link.request or (repeat and thread.unanswered)
-            rank = (score(link), link.context[0] == task, 2 if is_open else int(repeat))
-            if best is None or rank > best[0]:
-                best = rank, Match(link.session, thread, start, branch=not (is_open or repeat))
-            if is_open and rank[1] and rank[0] == min(len(marks), len(link.marks)):
-                return best[1]
-    return best[1] if best else None
+class _ReplySearch:
+    """Looks for the thread in which the model wrote one assistant turn of a request."""
+
+    def __init__(self, scope: str, request: Fingerprint, place: range) -> None:
+        self._request = request
+        self._start = place.start
+        self._marks = marks = request.marks(place)
+        self._context = context = request.context(place.start)
+        self._person_follows = request.person_follows(place)
+        self.request_key = digest(scope, request.at(place.start))
+        names = [name for at in range(min(len(marks), 3)) for name in mark_names(marks[at:], context)]
+        self.mark_keys = [digest(scope, name) for name in names]
+
+    def run(self, transaction: Transaction) -> Match | None:
+        found: list[_Candidate] = []
+        for candidate in self._candidates(transaction):
+            is_whole = candidate.score == min(len(self._marks), len(candidate.link.marks))
+            if candidate.is_open and candidate.has_same_past and is_whole:
+                return self._match(candidate)
+            found.append(candidate)
+        if not found:
+            return None
+        best = max(found, key=lambda candidate: candidate.rank)
+        # A run that loops with a window on its past sends again what it sent before, and yet carries a new reply.
+        own = (each for each in found if (each.link.session, each.score) == (best.link.session, best.score))
+        return self._match(best if best.is_open else next((each for each in own if each.is_open), best))
+
+    def _candidates(self, transaction: Transaction) -> Iterator[_Candidate]:
+        """Many runs may share a request, and many a reply, but seldom both. So the two lists are read side by side."""
+        lists = [(key == self.request_key, pages(transaction, key)) for key in (self.request_key, *self.mark_keys)]
+        while lists:
+            for entry in list(lists):
+                by_request, remaining = entry
+                page = next(remaining, None)
+                if page is None:
+                    lists.remove(entry)
+                    continue
+                past = self._request.at(self._start)
+                links = [link for link in page if self._fits(link, by_request or link.request == past)]
+                for link, thread in with_threads(transaction, links):
+                    yield _Candidate(
+                        link=link,
+                        thread=thread,
+                        score=self._score(link),
+                        has_same_task=by_request or link.request == past or link.context[0] == self._context[0],
+                        has_same_past=by_request or link.request == past,
+                        is_open=is_open(link, thread, self._request),
+                        is_repeat=thread.head == self._request.head,
+                    )
+
+    def _score(self, link: Link) -> int:
+        return sum(mark in self._marks for mark in link.marks)
+
+    def _fits(self, link: Link, has_same_past: bool) -> bool:
+        shared = {mark[0] for mark in link.marks if mark in self._marks}
+        if has_same_past or not shared:
+            return bool(shared)
+        same = {at for at, part in enumerate(link.context) if part and part == self._context[at]}
+        task, asked, paragraph = 0 in same, 1 in same, 2 in same
+        if asked or (task and (paragraph or shared & {"i", "a"})):
+            return True
+        # A bare "OK" could be anybody's. So could a longer text that a person answers: it may be a greeting.
+        return len(shared) >= 2 and (task or paragraph or "i" in shared or not self._person_follows)
+
+    def _match(self, found: _Candidate) -> Match:
+        return Match(
+            session=found.link.session,
+            thread=found.thread,
+            seen=self._start,
+            branch=not (found.is_open or found.is_repeat),
+            doubtful=found.link if self._person_follows and not found.is_open else None,
+        )

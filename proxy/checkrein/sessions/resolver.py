@@ -1,4 +1,18 @@
-"""Places a request in its session and thread."""
+"""Places a request in its session and thread.
+
+A request that states an id, or continues a history at the provider, says where it belongs. Any other is placed by the
+one thing that only its own run can know: the reply that it got last. Each reply is filed by its hashes, and a request
+joins the thread whose reply it carries, as a turn (`reply_index`) or within its own text (`quotes`):
+
+    1. [task]                        carries no reply: a new session, even if another run began alike. It gets A.
+    2. [task, A, result]             carries A: the same thread. It gets B.
+    3. [task, A, result, B, "Ok."]   "Ok." is not in the index, so the client wrote it. B is: the same thread.
+    4. ["task A result B result"]    holds all of an earlier request, with its reply added: the same thread.
+
+A reply can also become an example in a prompt that strangers share. The first of them looks just like a run that goes
+on, and the second like a chat that was rewound. So a reply lets only a few requests in, and any more start sessions of
+their own (`_may_reuse`).
+"""
 
 from collections.abc import Mapping
 
@@ -8,14 +22,20 @@ from msgspec.structs import replace
 from checkrein.conversation.builder import Conversation
 from checkrein.sessions.fingerprint import Fingerprint
 from checkrein.sessions.ids import Caller, StatedId
+from checkrein.sessions.quotes import QuoteSearch
 from checkrein.sessions.reply_index import Match, find_thread, thread_key
 from checkrein.sessions.tags import MAX_TAGS
 from checkrein.store.base import Transaction
 from checkrein.store.journal import save_session
-from checkrein.store.records import DAY, Continuation, Parent, Pin, Pins, Session, Thread
+from checkrein.store.records import DAY, Continuation, Link, Parent, Pin, Pins, Reuse, Session, Thread
 
 _HEADS = 16
 _PIN_REFRESH = 3_600
+# Examples are short, so a reply from later in a thread than this is given more credit.
+_LONGEST_EXAMPLE = 4
+_EARLY_REWINDS = 1
+_EARLY_REPEATS = 3
+_LATE_REWINDS = 8
 
 
 class ResolvedSession(Struct, frozen=True):
@@ -35,6 +55,14 @@ class ResolvedSession(Struct, frozen=True):
     """Its thread's head before it."""
     is_new: bool = False
     """Whether the store can't have anything of its session yet."""
+    is_inferred: bool = False
+    """Whether it states no id, and continues no history at the provider."""
+    is_joined: bool = False
+    """Whether it was found to go on from an earlier request."""
+    carries_reply: bool = False
+    """Whether that was by a reply among its turns, so that its next request will be found in the same way."""
+    untied: bool = False
+    """Whether its client's calls have lately been a session each."""
     tags: Mapping[str, str] = {}
     holdouts: Mapping[str, bool] = {}
 
@@ -46,6 +74,7 @@ class ResolvedSession(Struct, frozen=True):
             if name in session.tags or len(session.tags) < MAX_TAGS:
                 session.tags[name] = value
         session.holdouts.update(self.holdouts)
+        session.untied = self.untied
 
     @property
     def thread_key(self) -> str:
@@ -99,15 +128,19 @@ class SessionResolver(Struct, frozen=True):
 
     @property
     def is_opening(self) -> bool:
-        """Whether it starts a new session for certain, so that the store need not be asked."""
+        """Whether it has no id and no turn to be found by, so that `resolve` need not ask the store."""
         return not (self.stated or self.continuation or self.fingerprint.reply or self.fingerprint.suffixes())
+
+    @property
+    def _is_inferred(self) -> bool:
+        return not (self.stated or self.continuation or self.conversation.partial)
 
     def opening(self, now: float) -> ResolvedSession:
         session = self._new_session(self.fresh_id, now)
         thread = self._new_thread(session, None)
-        thread.head = self.fingerprint.head
+        thread.head, thread.requests = self.fingerprint.head, 1
         session.heads[thread.head] = thread.number
-        return ResolvedSession(session, thread, self.caller.own(""), is_new=True)
+        return ResolvedSession(session, thread, self.caller.own(""), is_new=True, is_inferred=self._is_inferred)
 
     def resolve(self, transaction: Transaction) -> ResolvedSession:
         stated = resolve_parent(transaction, self.stated, self.retention) if self.stated else None
@@ -118,10 +151,29 @@ class SessionResolver(Struct, frozen=True):
             match = self._extended(transaction, session)
         if match is None and not self.conversation.partial and (session or not stated):
             match = find_thread(transaction, scope, self.fingerprint)
+        if self._is_inferred:
+            return self._join(transaction, match)
+        return self._place(transaction, match, scope, stated, session)
+
+    def resolve_quoted(self, search: QuoteSearch, transaction: Transaction) -> ResolvedSession:
+        """For a request that `resolve` found no place for."""
+        return self._join(transaction, search.run(transaction, self.caller.own("")))
+
+    def _join(self, transaction: Transaction, inferred: Match | None) -> ResolvedSession:
+        match = self._unless_stranger(transaction, inferred)
+        if match is None:
+            return self.opening(transaction.now)
+        return self._place(transaction, match, self.caller.own(""), None, None)
+
+    def _place(
+        self, transaction: Transaction, match: Match | None, scope: str, stated: str | None, session: Session | None
+    ) -> ResolvedSession:
         session_id = stated or (match.session if match else self.fresh_id)
         session = session or transaction.get(Session, session_id) or self._new_session(session_id, transaction.now)
         session.retention = self.retention
-        if match and match.branch:
+        if match and match.is_side_call:
+            match = None
+        elif match and match.branch:
             match = self._extended(transaction, session) or match
 
         pins = (
@@ -141,11 +193,15 @@ class SessionResolver(Struct, frozen=True):
             repeat=repeat,
             extends=bool(match and self.fingerprint.at(seen) == match.thread.head) or self.conversation.partial,
             left_head=thread.head,
+            is_inferred=self._is_inferred,
+            is_joined=self._is_inferred or match is not None,
+            carries_reply=bool(match and self.fingerprint.reply and not match.is_quoted),
         )
         if pins and thread.pinned < transaction.now - min(_PIN_REFRESH, self.retention / 2):
             resolved.save_pins(transaction, thread, pins.pins)
         was_stopped = session.thread_stop
-        self._advance(session, thread, seen)
+        # A message that has grown is no new word from a person, so it lifts no stop.
+        self._advance(session, thread, len(self.conversation.messages) if match and match.is_quoted else seen)
         resolved.save_thread(transaction, thread)
         # A known thread is found by its old head until the request's next transaction moves that.
         if not resolved.left_head or not session.events or session.thread_stop != was_stopped:
@@ -163,6 +219,37 @@ class SessionResolver(Struct, frozen=True):
         return replace(
             resolved, session=session, thread=thread, pins=pins.pins if pins else [], seen=seen, is_new=False
         )
+
+    def _unless_stranger(self, transaction: Transaction, match: Match | None) -> Match | None:
+        if match is None or match.doubtful is None:
+            return match
+        link, session = match.doubtful, transaction.get(Session, match.session)
+        own = self._extended(transaction, session) if session and match.branch else None
+        if own and own.seen > match.seen:
+            match = replace(own, is_quoted=match.is_quoted)
+            if own.thread.head != self.fingerprint.head:
+                return match
+        return match if self._may_reuse(transaction, match, link) else None
+
+    def _may_reuse(self, transaction: Transaction, match: Match, link: Link) -> bool:
+        """Counts one more request that goes on from a reply that was continued before, and says if it still joins."""
+        thread, is_late = match.thread, link.depth > _LONGEST_EXAMPLE
+        is_repeat = thread.head == self.fingerprint.head
+        # A client must not get a new budget by trying again.
+        if is_repeat and (thread.stop or thread.unanswered or is_late):
+            return True
+        if is_late and thread.stop and thread.requests == link.depth + 1:
+            return True
+        key = f"{link.request}:{int(match.is_side_call)}:{thread_key(link.session, link.thread)}"
+        used = transaction.get(Reuse, key) or Reuse()
+        if is_repeat:
+            used.repeats += 1
+        else:
+            used.rewinds += 1
+        if used.repeats > _EARLY_REPEATS or used.rewinds > (_LATE_REWINDS if is_late else _EARLY_REWINDS):
+            return False
+        transaction.put(key, used, transaction.now + self.retention)
+        return True
 
     def _continued(self, transaction: Transaction, stated: str | None) -> Match | None:
         known = self.continuation
@@ -201,9 +288,10 @@ class SessionResolver(Struct, frozen=True):
         has_tools = bool(self.conversation.toolset.tokens)
         first = session.threads == 1 or (has_tools and not session.has_tools) or self.conversation.follows_summary
         session.has_tools |= has_tools
-        return Thread(session.threads, first=first, resumes=session.resumes)
+        return Thread(session.threads, first=first, resumes=session.resumes, canned=self.fingerprint.canned())
 
     def _advance(self, session: Session, thread: Thread, seen: int) -> None:
+        thread.requests += thread.head != self.fingerprint.head
         thread.head, thread.unanswered = self.fingerprint.head, False
         resumed = thread.resumes < session.resumes
         if resumed:

@@ -315,6 +315,10 @@ class Thread(Record):
     adjustments: list[Adjustment] = []
     stops_unanswered: int = 0
     """The stop messages since its last reply. Unlike with `stops_in_a_row`, a person's word doesn't reset it."""
+    requests: int = 0
+    """How many different requests it has had."""
+    canned: list[str] = []
+    """The assistant turns that its first request brought along, each as a mark and a hash of the message before."""
 
 
 PinAction = Literal["note", "replace", "remove", "message"]
@@ -338,6 +342,22 @@ class Pins(Record):
     pins: list[Pin] = []
 
 
+class Sketch(Struct, array_like=True):
+    """Hashes of a request's text, by which a later request that quotes the reply is known to come from that run."""
+
+    asked: str
+    """A phrase of the message that the reply answered."""
+    lead: int = 0
+    """How many of the reply's phrases come before the one that it is filed under."""
+    length: int = 0
+    """The request's number of phrases. It is 0, and the rest is empty, for a request that carried a reply."""
+    whole: str = ""
+    without_digits: str = ""
+    sample: list[str] = []
+    times: int = 0
+    """How often the request itself held the phrase that the reply is filed under."""
+
+
 class Link(Struct, array_like=True):
     """A reply, by which a later request finds its session and thread."""
 
@@ -346,6 +366,18 @@ class Link(Struct, array_like=True):
     request: str
     marks: list[str]
     context: list[str]
+    depth: int = 0
+    """Its request's number in the thread."""
+    sketch: Sketch | None = None
+
+
+class Reuse(Record):
+    """How often requests have joined a session through one reply, after the first did."""
+
+    kind: ClassVar[str] = "reuse"
+
+    rewinds: int = 0
+    repeats: int = 0
 
 
 class ReplyIndex(Record):
@@ -379,6 +411,22 @@ class StoredStep(Struct):
     turn: int
     person_spoke: bool = False
     known_outcome: str = ""
+    known_error: str = ""
+
+
+class StoredSeen(Struct, array_like=True):
+    """A user message or a final reply: its hash, the turn in which it last came, and how often it has."""
+
+    digest: str
+    turn: int
+    times: int = 1
+
+
+class StoredRepeats(Struct, array_like=True):
+    """What tells a machine's recurring message from a person's."""
+
+    messages: tuple[StoredSeen, ...] = ()
+    replies: tuple[StoredSeen, ...] = ()
 
 
 class StoredHistory(Struct):
@@ -389,6 +437,25 @@ class StoredHistory(Struct):
     turn: int = 0
     calls: tuple[StoredCall, ...] = ()
     has_system: bool = False
+    repeats: StoredRepeats = field(default_factory=StoredRepeats)
+
+
+class StoredTool(Struct):
+    """A tool in `KeptTools`."""
+
+    name: str
+    schema: dict[str, Any] | None = None
+    finishes: bool = False
+
+
+class KeptTools(Record):
+    """Tools that the provider keeps with a thread, so that its later requests don't list them."""
+
+    kind: ClassVar[str] = "kept_tools"
+
+    tools: tuple[StoredTool, ...]
+    complete: bool
+    tokens: int
 
 
 class Continuation(Record):
@@ -408,6 +475,10 @@ class Continuation(Record):
     """The size of what the provider holds."""
     lease: str = ""
     """Set while a background response has not been charged."""
+    clients: list[str] = []
+    """The rows of the table of clients that fitted it. What they were recognised by may not be sent again."""
+    tools: str = ""
+    """The key of its `KeptTools`, if it has any."""
 
 
 class Parent(Record):
