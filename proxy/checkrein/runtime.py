@@ -15,6 +15,7 @@ from checkrein.config.state import state_folder
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.reader import ConversationReader
 from checkrein.digests import digest
+from checkrein.masking.vault import Vaults
 from checkrein.plugins.chain import PolicyChain
 from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.plugins.hooks import run_hook
@@ -66,6 +67,8 @@ class Runtime:
         self.model_registry = model_registry_for(settings)
         self.rewrites: Cache[str, Rewritten] = Cache(16 << 20)
         self.rewrites_digest = digest(PolicyChain(self.policies, Caller()).describe_rewrites())[:8]
+        self.masking = [policy for policy in self.policies if policy.has("find_secrets")]
+        self.vaults = Vaults()
         self.in_flight = 0
         self.failures: Counter[str] = Counter()
         """The first few ways in which requests failed, for the receipt of `run`."""

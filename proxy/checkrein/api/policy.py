@@ -54,6 +54,12 @@ class Call(Protocol):
     def notes(self) -> Mapping[str, str]:
         """The notes that this policy has pinned in this thread, by key."""
 
+    def unknown_placeholders(self, text: str) -> Sequence[str]:
+        """The placeholders in a reply's text or arguments that can't be restored. See `Policy.find_secrets`.
+
+        A call that has one never reaches the agent: unless a policy withdraws the reply, the request fails.
+        """
+
     async def balance(self, limit: Limit) -> Balance:
         """Where a limit stands for this caller."""
 
@@ -94,7 +100,7 @@ class Outcome:
 class Policy(BaseModel):
     """Subclass this, declare settings as fields, and write the hooks that you need.
 
-    All but `limits` and `rates` may be sync or async. One instance serves every session, so
+    All but `limits`, `rates` and `find_secrets` may be sync or async. One instance serves every session, so
     decide from the history, not from state of your own.
     """
 
@@ -125,6 +131,15 @@ class Policy(BaseModel):
         """Judges each model that would really be called: after aliases and `Adjust`, for `ask`, and on other routes.
 
         A fallback that it refuses is passed over.
+        """
+        return None
+
+    def find_secrets(self, text: str) -> Sequence[str] | None:
+        """Returns the parts of a text that the provider must not see. It is asked about all text, on every route.
+
+        The proxy replaces each by a placeholder wherever it stands, before any other hook or the journal sees it, and
+        puts it back in the reply that the client gets. The result is cached, so let it depend only on the text. A
+        member of a JSON object comes as `"name": "value"`. It can't be async; a long text is searched in a thread.
         """
         return None
 

@@ -10,6 +10,7 @@ from checkrein.api.verdicts import Adjust, BeforeVerdict, Edit, Pause, Refuse, S
 from checkrein.pipeline.adjustments import adjust, stored_adjustments
 from checkrein.pipeline.call_view import CallView
 from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.masking import describe_text
 from checkrein.pipeline.parse import ParsedRequest
 from checkrein.pipeline.pause import wait_for_approval
 from checkrein.pipeline.pins import PinEditor, apply_stored_pins
@@ -51,6 +52,12 @@ def _unedited(context: RequestContext, request: ParsedRequest, resolved: Resolve
         attended = max(attended, len(conversation.steps) - thread.since_resume)
     history = History(tuple(conversation.messages), tuple(conversation.steps), attended)
     prepared = PreparedRequest(request=request, resolved=resolved, policies=policies, history=history)
+    if context.reply.restorer:
+        is_json = request.wire.options.format is not None
+        describe_text(
+            context, is_action=is_json or request.acts_in_text or not conversation.toolset.tools, is_json=is_json
+        )
+        prepared = replace(prepared, past_changed_by=request.past_masked_by)
     if thread.configuration != runtime.rewrites_digest:
         context.pending.thread_changes["configuration"] = runtime.rewrites_digest
         if thread.configuration:

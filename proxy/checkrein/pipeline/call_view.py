@@ -92,6 +92,10 @@ class CallView:
         pins = self._prepared.pins
         return {pin.key: pin.text for pin in pins if pin.policy == self._policy.name and pin.action == "note"}
 
+    def unknown_placeholders(self, text: str) -> Sequence[str]:
+        restorer = self._context.reply.restorer
+        return restorer.unknown(text) if restorer else ()
+
     async def balance(self, limit: Limit) -> Balance:
         scoped, resolved = self._policy.scoped_limit(limit, self._context.client.caller), self._prepared.resolved
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from checkrein.budget.ledger import Remaining
 from checkrein.errors import ClientGone, ProxyError
+from checkrein.masking.restore import Restorer
 from checkrein.store.money import to_usd
 from checkrein.upstream.interface import Headers
 from checkrein.wire import sse
@@ -73,6 +74,8 @@ class ClientReply:
         self.ended = False
         self.sent: list[bytes] = []
         """What has gone out of a stream, for a later reply to carry on from."""
+        self.restorer: Restorer | None = None
+        """Set if a policy masks secrets. It is the last step, so `sent` has the placeholders."""
         self._api = api
         self._headers: dict[str, str] = {}
         self._applied: dict[str, None] = {}
@@ -98,9 +101,13 @@ class ClientReply:
         return [*[header for header in headers if header[0].lower() not in own], *own.items()]
 
     async def write(self, headers: Headers, chunk: bytes) -> None:
+        if self.restorer:
+            chunk = self.restorer.feed(chunk)
         if not self.started:
             self.started = True
             await self.writer.start(200, self._with_own(headers))
+        if not chunk:
+            return
         self._written = time.monotonic()
         await self.writer.write(chunk)
 
@@ -126,10 +133,14 @@ class ClientReply:
             self._keep_alive.cancel()
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
+        if self.restorer:
+            body = self.restorer.whole(body, is_error=status >= 300)
         self.close()
         await self.writer.whole(status, self._with_own(headers), body)
 
     async def _end_stream(self, headers: Headers, rest: bytes) -> None:
+        if self.restorer:
+            rest = self.restorer.end(rest)
         self.close()
         if not self.started:
             self.started = True
@@ -160,6 +171,8 @@ class ClientReply:
 
     async def synthetic(self, body: Json, *, stream: bool, usage: bool) -> None:
         """Ends with a reply that the proxy wrote."""
+        if self.restorer:
+            self.restorer.is_proxys_own = True
         if not (stream or self.started):
             await self.whole(200, _JSON, dumps(body))
             return
@@ -169,6 +182,8 @@ class ClientReply:
         await self._end_stream(EVENT_STREAM, self._api.encode(events))
 
     async def error(self, error: ProxyError) -> None:
+        if self.restorer:
+            self.restorer.give_up()
         if self.started:
             await self._end_stream((), self._api.error_event(error))
             return

@@ -11,6 +11,7 @@ from checkrein.budget.estimates import CallSize
 from checkrein.errors import ClientGone, ProxyError
 from checkrein.pipeline.call_spec import CallResult, CallSpec, Outbound, Purpose, Reservation, Target
 from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.masking import hide_in_reply, mask_outgoing
 from checkrein.pipeline.relay import Buffering, Received, Relay, RelaySettings
 from checkrein.pipeline.stream_guard import StreamGuard
 from checkrein.telemetry.traces import CallSpan
@@ -86,6 +87,8 @@ class Exchange:
         self._limit = self._output_limit(quirks)
         outbound = spec.payload.build(target, self._limit)
         request = replace(outbound.request, headers=self._headers(outbound.request.headers))
+        if context.runtime.masking:
+            request = await mask_outgoing(context, spec, request)
         self._relay = None
         response = await target.route.upstream.send(request)
         settings = RelaySettings(
@@ -168,6 +171,7 @@ class Exchange:
             )
         elif self._was_abandoned and self._relay is None:
             received = replace(received, was_sent=True)
+        received = hide_in_reply(self._context, received)
         if received.status:
             metrics.upstream_duration.observe(seconds)
         if received.first_output is not None:

@@ -10,6 +10,7 @@ from checkrein.conversation.clients.columns import Client
 from checkrein.conversation.clients.table import Traits
 from checkrein.errors import bad_request
 from checkrein.pipeline.context import ClientRequest, RequestContext
+from checkrein.pipeline.masking import mask_for_journal, mask_request
 from checkrein.pipeline.workers import off_loop_if
 from checkrein.sessions.continuations import continued_key, from_stored, keeps_prompt, read_continuation
 from checkrein.sessions.fingerprint import Fingerprint
@@ -42,6 +43,8 @@ class ParsedRequest:
     """With `journal.content`: its fields, tools and items."""
     is_large: bool
     """Whether its parsing and counting would delay other requests, and so belong in a thread."""
+    past_masked_by: tuple[str, ...] = ()
+    """The policies that have just found a secret which also stands in messages that were sent before."""
 
     @functools.cached_property
     def clients(self) -> list[Client]:
@@ -78,13 +81,13 @@ def require_session_id(context: RequestContext) -> None:
 
 async def parse(context: RequestContext) -> ParsedRequest:
     runtime, client = context.runtime, context.client
-    reader, body = runtime.conversation_reader, client.body
-    stated = read_session_id(context)
+    reader, stated = runtime.conversation_reader, read_session_id(context)
+    body, past_masked_by = await mask_request(context) if runtime.masking else (client.body, ())
     wire = await off_loop_if(len(body) > _LARGE_BODY, lambda: reader.request(client.api, body, client.endpoint))
     model = runtime.settings.aliases.get(wire.model, wire.model)
     context.outcome.model = model
     context.outcome.listeners = runtime.policy_chain(client.caller, (wire.model, model)).finish
-    as_sent = (*wire.for_the_journal(), wire.items) if runtime.settings.journal.content else None
+    as_sent = await mask_for_journal(context, wire) if runtime.settings.journal.content else None
     is_large = _is_large(context, wire)
 
     continued, continuation, remote = continued_key(client.caller, wire.options), None, None
@@ -117,6 +120,7 @@ async def parse(context: RequestContext) -> ParsedRequest:
         continuation=continuation,
         as_sent=as_sent,
         is_large=is_large,
+        past_masked_by=past_masked_by,
     )
 
 

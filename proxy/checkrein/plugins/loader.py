@@ -100,6 +100,8 @@ def _build(entry: PolicyEntry, folder: Path, taken: set[str]) -> ConfiguredPolic
         raise SetupError(f"{empty}: is empty, so it would limit nothing. Give it a value, or remove the key.")
     if built.limits and entry.holdout:
         raise SetupError("holdout: the sessions that are held out would have no limit. Remove it, or use `shadow`.")
+    if built.has("find_secrets") and entry.holdout:
+        raise SetupError("holdout: the sessions that are held out would send their secrets. Remove it.")
     return built
 
 
