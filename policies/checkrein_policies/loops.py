@@ -20,6 +20,7 @@ from pydantic import Field
 from checkrein import Call, History, Note, Policy, Step, Stop
 from checkrein_policies.last_error import last_error
 from checkrein_policies.progress import HORIZON, by_turn, waiting_limit
+from checkrein_policies.repeated_text import ends_inside_an_action, repeated_phrase
 
 _MOST_NAMES = 6
 _LOOKS_PER_WAIT = 2
@@ -54,6 +55,17 @@ class Loops(Policy):
     """Rounds with no progress after which the run is stopped. Waiting gets 20 times as many steps, up to 120."""
     ignore_tools: list[str] = []
     """Globs for tools whose calls are not counted."""
+    repeated_tokens: int = Field(default=3_000, ge=500)
+    """Tokens of one short phrase, over and over, after which a streamed reply is cut and the run is stopped."""
+
+    def during_call(self, call: Call, text: str, reasoning: str) -> Stop | None:
+        where, phrase = "reasoning", repeated_phrase(reasoning, self.repeated_tokens)
+        if phrase is None:
+            where, phrase = "reply", repeated_phrase(text, self.repeated_tokens)
+            if phrase is None or (not call.tools and ends_inside_an_action(text)):
+                return None
+        detail = f"the model's {where} repeated one phrase for over {self.repeated_tokens:,} tokens"
+        return Stop("loop_detected", f"{detail}.\nThe phrase: {phrase[:100]!r}", holds=True)
 
     def before_call(self, call: Call) -> Note | Stop | None:
         steps = self._recent(call.history)

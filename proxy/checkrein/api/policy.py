@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from checkrein.api.forecast import Forecast
 from checkrein.api.history import History, Kind, Message, Reply, Tool
 from checkrein.api.limits import Balance, Limit, Rate, Spend
 from checkrein.api.verdicts import After, Before, Pause, Refuse, Stop
@@ -31,6 +32,10 @@ class Call(Protocol):
 
     @property
     def model(self) -> str: ...
+
+    @property
+    def asked_for(self) -> str:
+        """The client's model, after aliases. `model` differs from it once a policy has chosen another."""
 
     @property
     def session(self) -> str: ...
@@ -62,6 +67,12 @@ class Call(Protocol):
 
     async def balance(self, limit: Limit) -> Balance:
         """Where a limit stands for this caller."""
+
+    async def balances(self) -> Sequence[tuple[Limit, Balance]]:
+        """Every limit that this call counts against, whichever policy set it, and where it stands."""
+
+    async def forecast(self, model: str | None = None) -> Forecast | None:
+        """What this call would come to on a model, by default its own. None if it can't be sent to that model."""
 
     async def ask(self, prompt: str, *, model: str | None = None, max_tokens: int = 1024) -> str:
         """Makes an extra call, budgeted and charged to the session. Raises `AskError`, as it does in shadow."""

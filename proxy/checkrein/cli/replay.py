@@ -19,6 +19,14 @@ from checkrein.replay.recordings import BadRecording, recording_of
 from checkrein.telemetry.logs import printable, set_up_logging
 
 _PROGRESS_SECONDS = 2.0
+# What policies do that the count of tokens doesn't show.
+_DONE = {
+    "change_model": "changed the model",
+    "adjust": "adjusted the calls",
+    "cache_marks": "added cache marks",
+    "pause": "paused a call",
+    "refusal": "refused a call",
+}
 
 
 @click.command("replay")
@@ -82,6 +90,10 @@ def _row(played: Played) -> str:
     notes = [f"{policy} saved {tokens:,}" for policy, tokens in played.saved.items() if tokens > 0]
     if played.stop_reason:
         notes.append(f"stopped at call {played.stop_call}: {played.stop_reason}")
+    actions = (decision for decision in played.decisions if not decision.get("shadow"))
+    notes += dict.fromkeys(
+        f"{done.get('policy') or 'the proxy'} {words}" for done in actions if (words := _DONE.get(str(done.get("action", done["type"]))))
+    )
     shadows = (decision for decision in played.decisions if decision.get("shadow"))
     notes += dict.fromkeys(f"{shadow['policy']} would {shadow.get('action', 'stop')}" for shadow in shadows)
     return _line(

@@ -3,11 +3,14 @@
 from msgspec.structs import replace
 
 from checkrein.api.verdicts import Adjust
+from checkrein.errors import ProxyError
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.prepared import PreparedRequest
+from checkrein.pipeline.routing import describe_target
 from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.store.records import Adjustment
-from checkrein.wire.options import check_options
+from checkrein.upstream.routing import choose
+from checkrein.wire.options import CACHE, check_options
 
 
 def stored_adjustments(context: RequestContext, prepared: PreparedRequest) -> PreparedRequest:
@@ -41,9 +44,28 @@ def adjust(
     )
     if new == replace(old, shadow=policy.shadow):
         return prepared
-    context.record_action(policy, "change_model" if model and model != prepared.model else "adjust")
+    if model and model != prepared.model:
+        context.record_action(policy, "change_model")
+    elif model or verdict.without_tools or set(verdict.options) != {CACHE}:
+        context.record_action(policy, "adjust")
     adjustments = [*(each for each in prepared.adjustments if each is not old), new]
     context.pending.thread_changes["adjustments"] = adjustments
     changes_prefix = new.without_tools != old.without_tools and not policy.shadow
     changed_by = (*prepared.past_changed_by, policy.name) if changes_prefix else prepared.past_changed_by
     return replace(prepared, adjustments=adjustments, past_changed_by=changed_by)
+
+
+async def record_cache_marks(context: RequestContext, prepared: PreparedRequest) -> None:
+    """Journals a policy's first request for cache marks in a thread, unless this call has no use for them."""
+    known = {each.policy for each in prepared.resolved.thread.adjustments if each.options.get(CACHE)}
+    asking = [each.policy for each in prepared.adjustments if each.options.get(CACHE) and each.policy not in known]
+    wire = prepared.request.wire
+    if not asking or wire.cache_marks:
+        return
+    try:
+        route = choose(context.runtime.routes, wire.api.name, prepared.model)
+    except ProxyError:
+        return  # The executor reports it.
+    target = await describe_target(context, route, prepared.model, wire.api.billing_options(wire.fields))
+    for name in asking if target.info.needs_cache_marks else ():
+        context.record_action(context.runtime.by_name[name], "cache_marks")

@@ -68,7 +68,7 @@ def stream_judge(context: RequestContext, prepared: PreparedRequest) -> StreamJu
 
     async def judge(so_far: ParsedResponse) -> Stopped | None:
         for policy in tuple(policies):
-            arguments = CallView(context, prepared, policy), so_far.text, so_far.other_output
+            arguments = CallView(context, prepared, policy), so_far.text, so_far.reasoning
             stops = await context.run_hook(policy, "during_call", lambda found: as_verdicts(found, Stop), *arguments)
             if stops:
                 policies.remove(policy)

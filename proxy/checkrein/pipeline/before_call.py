@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from checkrein.api.history import History
 from checkrein.api.verdicts import Adjust, BeforeVerdict, Edit, Pause, Refuse, Stop
-from checkrein.pipeline.adjustments import adjust, stored_adjustments
+from checkrein.pipeline.adjustments import adjust, record_cache_marks, stored_adjustments
 from checkrein.pipeline.call_view import CallView
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.masking import describe_text
@@ -38,6 +38,8 @@ async def run_policies(
     if resolved.thread.adjustments:
         prepared = stored_adjustments(context, prepared)
     prepared, stop = await _before_call(context, prepared)
+    if prepared.adjustments and not stop:
+        await record_cache_marks(context, prepared)
     if prepared.past_changed_by and not resolved.thread.past_changed:
         context.pending.thread_changes["past_changed"] = True
     return prepared, stop

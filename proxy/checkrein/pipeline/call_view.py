@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from checkrein.api.forecast import Forecast
 from checkrein.api.history import History, Tool
 from checkrein.api.limits import Balance, Limit, Spend
 from checkrein.api.policy import AskError
@@ -10,6 +11,7 @@ from checkrein.errors import ProxyError, StoreError
 from checkrein.pipeline import call as calls
 from checkrein.pipeline.call_spec import CallSpec
 from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.outlook import forecast_call, read_balances
 from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.pipeline.specs import question_call
 from checkrein.pipeline.workers import off_loop
@@ -68,6 +70,10 @@ class CallView:
         return self._prepared.model
 
     @property
+    def asked_for(self) -> str:
+        return self._prepared.request.model
+
+    @property
     def session(self) -> str:
         return self._context.outcome.session_id
 
@@ -103,6 +109,12 @@ class CallView:
             return BudgetSnapshot(transaction, resolved.read(transaction)[0], [scoped]).states[0].balance
 
         return await self._context.runtime.reservations.transact(read)
+
+    async def balances(self) -> Sequence[tuple[Limit, Balance]]:
+        return await read_balances(self._context, self._prepared, self._policy)
+
+    async def forecast(self, model: str | None = None) -> Forecast | None:
+        return await forecast_call(self._context, self._prepared, model)
 
     async def ask(self, prompt: str, *, model: str | None = None, max_tokens: int = 1024) -> str:
         if self._policy.shadow:

@@ -17,6 +17,7 @@ from checkrein.pipeline.stream_guard import StreamGuard
 from checkrein.telemetry.traces import CallSpan
 from checkrein.upstream.experience import Quirks
 from checkrein.upstream.interface import Headers
+from checkrein.wire.refusals import Refusal
 
 _LEAST_ROOM = 2_048
 _LIMIT_TOO_LARGE = re.compile(rb"(?i)max_?(completion_|output_?|new_)?tokens|context (length|window)")
@@ -145,7 +146,17 @@ class Exchange:
             return dataclasses.replace(quirks, refuses_usage_option=True)
         if refused == "cache_mark" and refused in added:
             return dataclasses.replace(quirks, refuses_cache_marks=True)
-        if "limit" not in added or self._limit is None:
+        mended = self._without_refused_limit(quirks, received.body, refused, tried) if "limit" in added else None
+        if mended is None and "cache_mark" in added:
+            # A mark also turns a text into a list of parts, so its refusal need not name it. This costs nothing to try,
+            # and is remembered only if it helps.
+            return dataclasses.replace(quirks, refuses_cache_marks=True)
+        return mended
+
+    def _without_refused_limit(
+        self, quirks: Quirks, error: bytes, refused: Refusal | None, tried: set[str]
+    ) -> Quirks | None:
+        if self._limit is None:
             return None
         if refused == "limit_name" and refused not in tried:
             tried.add(refused)
@@ -153,7 +164,7 @@ class Exchange:
         name = self._target.quirks.wants_other_limit_name
         if refused == "limit_field":
             return dataclasses.replace(quirks, refused_limit=0, wants_other_limit_name=name)
-        if refused == "limit_name" or (self._target.info.max_output is None and _LIMIT_TOO_LARGE.search(received.body)):
+        if refused == "limit_name" or (self._target.info.max_output is None and _LIMIT_TOO_LARGE.search(error)):
             # The limit may only be above a maximum that we don't know, and then the model can't reach it anyway.
             return dataclasses.replace(quirks, refused_limit=self._limit, wants_other_limit_name=name)
         return None

@@ -63,6 +63,7 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
         if isinstance(result, Stopped):  # A budget has no room for the call.
             return RunEnding(result, earlier)
         if result.was_cut or result.received.stop:  # A budget or a policy cut the reply short.
+            _disown_cut_reasoning(context, prepared, result.received)
             return await cut_short(context, prepared, result)
 
         if withdrawn and result.received.is_bad_request:  # The provider won't take a request with our note.
@@ -84,6 +85,13 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
             _refuse_unjudged(watchers, result.received)
         await deliver(context, result)
         return None
+
+
+def _disown_cut_reasoning(context: RequestContext, prepared: PreparedRequest, received: Received) -> None:
+    """Reasoning that the proxy cut has no signature. If the run goes on, the provider would refuse to get it back."""
+    if received.stop and received.reached_client and received.parsed.reasoning and not received.parsed.text:
+        wire = prepared.request.wire
+        context.pending.thread_changes["foreign_items"] = len(wire.items) - wire.has_system_field + 1
 
 
 def _refuse_unjudged(watchers: Sequence[ConfiguredPolicy], received: Received) -> None:

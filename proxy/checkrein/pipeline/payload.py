@@ -82,6 +82,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
     def build(self, target: Target, output_limit: int | None) -> Outbound:
         original, api, fields = self.original, self.original.api, Fields(self.fields)
         modern, additions = target.info.modern != target.quirks.wants_other_limit_name, set()
+        provider = target.route.provider.name
         home = original.endpoint if target.is_clients_own else Endpoint()
         endpoint = api.address(home, fields, target.model, stream=self.is_streamed)
         if self.options:
@@ -97,7 +98,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
                 additions.add("limit")
         if self.is_streamed and not target.quirks.refuses_usage_option and api.ask_for_usage(fields):
             additions.add("usage_option")
-        if self.options and (ttl := self._cache_ttl(target)) and api.add_cache_marks(fields, ttl):
+        if self.options and (ttl := self._cache_ttl(target)) and api.add_cache_marks(fields, ttl, provider):
             additions.add("cache_mark")
         request = UpstreamRequest(
             api=api.name,

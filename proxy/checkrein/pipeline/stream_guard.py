@@ -9,6 +9,7 @@ from checkrein.budget.wording import budget_stop
 from checkrein.pipeline.call_spec import CallSpec, Reservation, Target
 from checkrein.pipeline.charges import visible_output
 from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.relay import Buffering
 from checkrein.store.records import Stopped
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.views import ParsedResponse
@@ -26,6 +27,7 @@ class StreamGuard:
     ) -> None:
         self._context = context
         self._judge = spec.judge
+        self._holds_tool_calls = spec.buffering >= Buffering.TOOL_CALLS
         self._target = target
         self._reservation = reservation
         is_bounded = any(scoped.bounds_output for scoped in target.limits)
@@ -49,7 +51,8 @@ class StreamGuard:
     async def check(self, so_far: ParsedResponse, size: int) -> Stopped | None:
         if self._judge and size >= self._judged + _JUDGED_EVERY_BYTES:
             self._judged = size
-            if stop := await self._judge(so_far):
+            # A cut must not leave the client with half of a tool call.
+            if (self._holds_tool_calls or not so_far.tool_calls) and (stop := await self._judge(so_far)):
                 return stop
         tokens = self._count(so_far) if size >= self._allowed() else 0
         if tokens > self._allowed() and (stop := await self._extend(tokens)):

@@ -15,3 +15,4 @@ lean:
   - {use: errors}
   - {use: loops}
   - {use: final_answer}
+  - {use: cache}

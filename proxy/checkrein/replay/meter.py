@@ -1,6 +1,7 @@
 """What a series of requests costs under a prompt cache."""
 
-from collections import deque
+from collections import defaultdict, deque
+from typing import NamedTuple
 
 from checkrein.cache import Cache
 from checkrein.tokens.count import count_tokens
@@ -10,47 +11,59 @@ from checkrein.wire.views import MessagePart, ParsedResponse
 CACHE_READ = 0.1
 CACHE_WRITE = 1.25
 
-_sizes: Cache[int, int] = Cache(4 << 20)
+
+class _Item(NamedTuple):
+    size: int
+    content: int
+    """A hash of what the model reads, which a cache mark doesn't change."""
+
+
+_items: Cache[int, _Item] = Cache(4 << 20)
 
 
 def size_of(said: MessagePart | ParsedResponse) -> int:
     return count_tokens(said.text) + sum(count_tokens(action.arguments) for action in said.tool_calls)
 
 
-def _size(request: Request, item: bytes) -> int:
-    size = _sizes.get(hash(item))
-    if size is None:
-        _sizes.put(hash(item), size := sum(map(size_of, request.parts(item))), 0)
-    return size
+def _item(request: Request, raw: bytes) -> _Item:
+    item = _items.get(hash(raw))
+    if item is None:
+        parts = request.parts(raw)
+        content = [(part.role, part.text, [(call.name, call.arguments) for call in part.tool_calls]) for part in parts]
+        _items.put(hash(raw), item := _Item(sum(map(size_of, parts)), hash(repr(content))), 0)
+    return item
 
 
 class Meter:
-    """Whole messages shared with the request before are read from the cache; the rest is written to it."""
+    """Whole messages shared with the same model's request before are read from the cache; the rest is written to it."""
 
     def __init__(self, threads: int = 1) -> None:
         self.calls = 0
         self.tokens = 0
-        self.cost = 0.0
-        """In tokens at the plain price of input."""
-        self._before: deque[list[int]] = deque(maxlen=threads)
+        self.costs: dict[str, float] = defaultdict(float)
+        """By model, in tokens at its plain price of input."""
+        self._before: dict[str, deque[list[int]]] = defaultdict(lambda: deque(maxlen=threads))
         self._at_provider: dict[str, tuple[int, int]] = {}
         """By the id that continues it: the size of a history, and of the reply that ends it."""
 
-    def add(self, request: Request, reply: ParsedResponse) -> None:
-        options, marks = request.options, list(map(hash, request.items))
-        sizes = [_size(request, item) for item in request.items]
-        shared = max((_common(marks, before) for before in self._before), default=0)
+    def add(self, request: Request, reply: ParsedResponse, model: str, *, is_cached: bool) -> float:
+        """Returns the share of the input that is read from the cache."""
+        options, items = request.options, [_item(request, raw) for raw in request.items]
+        sizes, contents = [item.size for item in items], [item.content for item in items]
+        shared = max((_common(contents, before) for before in self._before[model]), default=0)
         if continued := options.previous or options.conversation:
             shared = min(shared, request.has_system_field)
         history, last_reply = self._at_provider.get(continued, (0, 0))
         read, written = history + sum(sizes[:shared]), last_reply + sum(sizes[shared:])
         self.calls += 1
         self.tokens += read + written
-        self.cost += CACHE_READ * read + CACHE_WRITE * written
-        self._before.append(marks)
+        self.costs[model] += CACHE_READ * read + CACHE_WRITE * written if is_cached else read + written
+        if is_cached:
+            self._before[model].append(contents)
         if name := options.conversation or (options.stored and reply.id):
             # The instructions come again with every request.
             self._at_provider[name] = read + written - sum(sizes[: request.has_system_field]), size_of(reply)
+        return read / (read + written) if is_cached and read else 0
 
 
 def _common(ours: list[int], theirs: list[int]) -> int:

@@ -1,6 +1,8 @@
 """Plays a recording, and reports what the policies would have saved and stopped."""
 
+import dataclasses
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -18,7 +20,7 @@ from checkrein.store.money import to_usd
 from checkrein.upstream.interface import RecordedResponse, UpstreamRequest, UpstreamResponse
 from checkrein.wire import APIS
 from checkrein.wire.request import Request
-from checkrein.wire.usage import BillingOptions
+from checkrein.wire.usage import BillingOptions, Usage
 from checkrein.wire.views import ParsedResponse
 
 _SESSION = "replay"
@@ -65,6 +67,8 @@ class Played(Figures):
 
 class _RecordedModel:
     def __init__(self) -> None:
+        self.needs_marks: Callable[[str], bool] = lambda model: False
+        """Whether a model's requests count as uncached unless they have cache marks."""
         self.answers: list[Answered] = []
         self.meter = Meter()
         self.recorded: Request | None = None
@@ -79,12 +83,31 @@ class _RecordedModel:
         if answered is None:
             # Nobody asked the model this. A refusal leaves a withdrawn reply standing, and lets a mask stand in.
             return RecordedResponse(ParsedResponse(), 400)
-        self.meter.add(request, answered.parsed)
+        is_cached = self.is_cached(request, outgoing.model)
+        read = self.meter.add(request, answered.parsed, outgoing.model, is_cached=is_cached)
         self.answers.remove(answered)
+        used_cache = any(part.cache_read or part.cache_write for part in answered.parsed.bill)
+        gained_marks = request.cache_marks and not (used_cache or (recorded and recorded.cache_marks))
+        if gained_marks or answered.model not in ("", outgoing.model):
+            answered = _billed_anew(answered, read if is_cached and (used_cache or gained_marks) else None)
         return RecordedResponse(_fitted(answered, outgoing, request.options.output_limit), answered.status)
+
+    def is_cached(self, request: Request, model: str) -> bool:
+        return bool(request.cache_marks) or not self.needs_marks(model)
 
     async def close(self) -> None:
         pass
+
+
+def _billed_anew(answered: Answered, read_share: float | None) -> Answered:
+    """For a call that now goes to another model, or has cache marks. None stands for no cache."""
+    bill = []
+    for part in answered.parsed.bill:
+        read = round(part.all_input * (read_share or 0))
+        written = 0 if read_share is None else part.all_input - read
+        plain = part.all_input - read - written
+        bill.append(Usage(input=plain, cache_read=read, cache_write=written, output=part.output, tool_uses=part.tool_uses))
+    return dataclasses.replace(answered, parsed=replace(answered.parsed, bill=tuple(bill)))
 
 
 def _fitted(answered: Answered, outgoing: UpstreamRequest, limit: int | None) -> ParsedResponse:
@@ -122,14 +145,17 @@ class Player:
         operations, session = Operations(runtime.reservations.store), recording.caller.own(_SESSION)
         before, after = (Meter(_THREADS if recording.is_export else 1) for _ in range(2))
         self._model.meter = after
+        # Only an export shows the marks that the agent set. A list of messages is taken to have been cached.
+        self._model.needs_marks = self._needs_marks if recording.is_export else lambda model: False
         number, over, begun = 0, False, False
         for happening in recording.happenings:
             if isinstance(happening, Exchange):
                 number += 1
                 tokens = before.tokens
                 if answer := next((answer for answer in happening.answers if not answer.purpose), None):
-                    self._model.recorded = runtime.conversation_reader.request(happening.api, happening.body)
-                    before.add(self._model.recorded, answer.parsed)
+                    request = self._model.recorded = runtime.conversation_reader.request(happening.api, happening.body)
+                    model = runtime.settings.aliases.get(request.model, request.model)
+                    before.add(request, answer.parsed, model, is_cached=self._model.is_cached(request, model))
                 calls = after.calls
                 if not over:
                     begun = True
@@ -169,13 +195,28 @@ class Player:
     def _total(self, played: Played, before: Meter, after: Meter) -> None:
         played.calls_before, played.calls_after = before.calls, after.calls
         played.tokens_before, played.tokens_after = before.tokens, after.tokens
-        played.cost_before, played.cost_after = round(before.cost, 2), round(after.cost, 2)
-        runtime = self._offline.runtime
-        model = runtime.settings.aliases.get(played.model, played.model)
-        quote = runtime.model_registry.quote(model, Provider(), BillingOptions(), 0)
-        rate = quote.rates.input if quote else 0
-        played.priced = quote is not None
-        played.usd_before, played.usd_after = to_usd(round(before.cost * rate)), to_usd(round(after.cost * rate))
+        own = self._offline.runtime.settings.aliases.get(played.model, played.model)
+        rates = {model: self._input_rate(model) for model in (own, *before.costs, *after.costs)}
+        played.priced = None not in rates.values()
+
+        def cost(meter: Meter) -> float:
+            """In tokens at the price of the run's own model. Where prices can't be compared, all count alike."""
+            unit = rates[own] if played.priced else None
+            return sum(cost * ((rates[model] or 0) / unit if unit else 1) for model, cost in meter.costs.items())
+
+        def usd(meter: Meter) -> float:
+            return to_usd(round(sum(cost * (rates[model] or 0) for model, cost in meter.costs.items())))
+
+        played.cost_before, played.cost_after = round(cost(before), 2), round(cost(after), 2)
+        if played.priced:
+            played.usd_before, played.usd_after = usd(before), usd(after)
+
+    def _input_rate(self, model: str) -> int | None:
+        quote = self._offline.runtime.model_registry.quote(model, Provider(), BillingOptions(), 0)
+        return quote.rates.input if quote else None
+
+    def _needs_marks(self, model: str) -> bool:
+        return self._offline.runtime.model_registry.info(model, Provider()).needs_cache_marks
 
 
 def _decision(event: dict[str, object]) -> dict[str, object]:

@@ -27,6 +27,8 @@ from checkrein.upstream.translation.replies import BESIDE_TOKENS, Reply
 from checkrein.upstream.translation.responses_reply import ResponsesReply
 from checkrein.upstream.translation.responses_request import offered_tools, responses_as_chat
 from checkrein.wire import APIS
+from checkrein.wire.api import Fields
+from checkrein.wire.rawjson import as_object, dumps, loads
 
 
 def _import_litellm() -> Any:
@@ -247,10 +249,19 @@ def _parse(body: bytes) -> Json:
 def _as_chat(path: str, model: str, request: Json) -> tuple[Json, Reply]:
     if path == "/responses":
         tools = offered_tools(request)
-        return responses_as_chat(request, tools), ResponsesReply(model, request, tools)
+        return _with_cache_marks(responses_as_chat(request, tools), request), ResponsesReply(model, request, tools)
     if path == "/messages":
         return messages_as_chat(request), MessagesReply(model)
     return request, ChatReply(model)
+
+
+def _with_cache_marks(chat: Json, request: Json) -> Json:
+    """Turns a mark for the whole request into marks on its messages."""
+    if not (mark := as_object(request.get("cache_control"))):
+        return chat
+    fields = Fields(messages=dumps(chat["messages"]))
+    APIS["chat"].add_cache_marks(fields, "1h" if mark.get("ttl") == "1h" else "5m")
+    return {**chat, "messages": loads(fields["messages"])}
 
 
 def _fit(call: Json, supported: list[str] | None) -> None:

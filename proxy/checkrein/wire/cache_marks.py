@@ -18,6 +18,8 @@ TOOL_MESSAGE = "tool message"
 """Among the markable types, this puts the mark on a tool's whole message, not on a part of it."""
 
 _MARK = re.compile(rb'"cache_control(_injection_points)?"\s*:\s*[{\[]')
+# A tool's schema may have a property of that name.
+_TOOL_MARK = re.compile(rb'"cache_control"\s*:\s*\{[^{}]*"type"\s*:\s*"ephemeral"')
 _MARKED_TURNS = 3
 # The provider would not look further back for an entry either.
 _LOOK_BACK = 20
@@ -26,7 +28,7 @@ _LOOK_BACK = 20
 def has_marks(fields: dict[str, bytes]) -> bool:
     if any(fields.get(name, b"null") != b"null" for name in ("cache_control", "cache_control_injection_points")):
         return True
-    return any(_MARK.search(raw) for raw in fields.values())
+    return any((_TOOL_MARK if name == "tools" else _MARK).search(raw) for name, raw in fields.items())
 
 
 def cache_mark(ttl: str) -> Json:

@@ -86,6 +86,8 @@ class ParsedResponse(Struct):
     """Empty if the provider reported no usage."""
     running: bool = False
     """Whether it is a background response that has not finished."""
+    reasoning: str = ""
+    """Of a stream: the part of `other_output` that is the first choice's reasoning, with no tool's arguments."""
 
 
 class SyntheticResponse(Struct, frozen=True):

@@ -99,6 +99,7 @@ class Reader(StreamReader):
         """The model and the service tier, as the latest chunk to name them has them."""
         self._text: list[str] = []
         self._other: list[str] = []
+        self._reasoning: list[str] = []
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
         self._usage: Json = {}
@@ -146,6 +147,8 @@ class Reader(StreamReader):
         if len(delta) > 1 or not content:
             if reasoning := reasoning_of(delta):
                 self._other.append(reasoning)
+                if main:
+                    self._reasoning.append(reasoning)
                 part = EventKind.TEXT
             if delta.get("reasoning_details") or delta.get("thinking_blocks"):
                 part = EventKind.ACTION
@@ -196,6 +199,7 @@ class Reader(StreamReader):
             text="".join(self._text),
             tool_calls=tuple(RawToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls),
             other_output="".join(self._other),
+            reasoning="".join(self._reasoning),
             cut=self._cut,
             bill=openai_bill(self._usage, self._served),
         )

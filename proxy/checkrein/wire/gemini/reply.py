@@ -84,6 +84,7 @@ class Reader(StreamReader):
         self._model = ""
         self._texts: list[str] = []
         self._other: list[str] = []
+        self._reasoning: list[str] = []
         self._calls: list[RawToolCall] = []
         self._partial_arguments: dict[int, Json] = {}
         self._reasons: dict[int, object] = {}
@@ -130,6 +131,8 @@ class Reader(StreamReader):
         for part in repeated(as_object(candidate.get("content")).get("parts")):
             if isinstance(part.get("text"), str):
                 (self._texts if index == 0 and is_text(part) else self._other).append(part["text"])
+                if index == 0 and not is_text(part):
+                    self._reasoning.append(part["text"])
                 if part["text"]:
                     kinds.add(EventKind.TEXT)
                 continue
@@ -168,6 +171,7 @@ class Reader(StreamReader):
             text="".join(self._texts),
             tool_calls=tuple(calls),
             other_output="".join(self._other),
+            reasoning="".join(self._reasoning),
             cut=any(reason in _CUT for reason in self._reasons.values()),
             bill=tuple(replace(part, tool_uses=uses, served_model=self._model) for part in bill_of(self._usage)),
         )

@@ -154,6 +154,7 @@ class Reader(StreamReader):
             text="\n".join(texts),
             tool_calls=tuple(tool_calls),
             other_output="".join(other),
+            reasoning="".join(delta for block in self._blocks if block.kind == "thinking" for delta in block.deltas),
             cut=self._cut,
             bill=bill_of(self._usage, self._model),
         )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from checkrein.errors import ProxyError
 from checkrein.wire import sse
 from checkrein.wire.api import Api, Fields
+from checkrein.wire.cache_marks import cache_mark, has_marks
 from checkrein.wire.content import read_content
 from checkrein.wire.field_edits import SAMPLING_FIELDS, drop_fields, drop_openai_choice, drop_tools
 from checkrein.wire.opaque import measure
@@ -121,6 +122,13 @@ class Responses(Api):
             fields["previous_response_id"] = dumps(previous)
         else:
             fields.pop("previous_response_id", None)
+
+    def add_cache_marks(self, fields: Fields, ttl: str, provider: str = "") -> bool:
+        # An item has no place for a mark. Gateways take one for the whole request, and put it on the last block.
+        if has_marks(fields):
+            return False
+        fields["cache_control"] = dumps(cache_mark(ttl))
+        return True
 
     def without_tools(self, fields: Fields, names: Collection[str]) -> None:
         if drop_tools(fields, names):

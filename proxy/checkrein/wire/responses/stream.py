@@ -31,7 +31,7 @@ def continuation(sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
     for event in sent:
         first.take(event)
     known = first.parsed().id
-    standing, events = _close_messages(first, sent)
+    standing, events = _close_items(first, sent)
     taken = [item.get("id") for item in standing]
 
     def renamed(holder: Json, key: str) -> Json:
@@ -53,12 +53,16 @@ def continuation(sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
     return [{**event, "sequence_number": number} for number, event in enumerate(events, start)]
 
 
-def _close_messages(reader: "Reader", sent: Sequence[Json]) -> tuple[list[Json], list[Json]]:
-    """The messages that a client has got of a withdrawn reply, and the events that they still lack."""
+def _close_items(reader: "Reader", sent: Sequence[Json]) -> tuple[list[Json], list[Json]]:
+    """The items that a client has got of a withdrawn reply, and the events that they still lack."""
     ended = {(as_text(event.get("type")), as_count(event.get("output_index"))) for event in sent}
     standing, events = [], []
-    for index, (item, text) in enumerate(reader.messages()):
-        if ("response.output_item.done", index) not in ended:
+    for index, (item, text) in enumerate(reader.items()):
+        is_open = ("response.output_item.done", index) not in ended
+        if is_open and item.get("type") != "message":  # Reasoning, which the proxy cut.
+            item = {**item, "status": "incomplete"}
+            events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+        elif is_open:
             item = {**item, **message_item(as_text(item.get("id")), text)}
             events += [event for event in _item_events(index, item)[-3:] if (event["type"], index) not in ended]
         standing.append(item)
@@ -143,11 +147,11 @@ class Reader(StreamReader):
             return EventKind.CLOSING
         return EventKind.OPENING if as_text(kind).endswith(".added") else EventKind.TEXT
 
-    def messages(self) -> list[tuple[Json, str]]:
+    def items(self) -> list[tuple[Json, str]]:
+        """Each item of the output, with its text."""
         return [
             (item, read_content(item.get("content"))[0] or "".join(self._deltas.get(index, ())))
             for index, item in self._items.items()
-            if item.get("type") == "message"
         ]
 
     def parsed(self) -> ParsedResponse:
@@ -156,11 +160,12 @@ class Reader(StreamReader):
         if not self._response.get("output"):
             # The stream broke off, or its server doesn't repeat the output at the end.
             parsed.bill = bill_of(self._response, list(self._items.values()))
-            parsed.text = "\n".join(text for _, text in self.messages())
+            parsed.text = "\n".join(text for item, text in self.items() if item.get("type") == "message")
             for index, item in self._items.items():
                 streamed = "".join(self._deltas.get(index, ()))
                 if action := action_of(item):
                     parsed.tool_calls += (RawToolCall(action.id, action.name, action.arguments or streamed),)
                 elif item.get("type") != "message":
                     parsed.other_output += streamed
+                    parsed.reasoning += streamed if item.get("type") == "reasoning" else ""
         return parsed
