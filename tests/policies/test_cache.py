@@ -19,7 +19,10 @@ def marks(body):
 
 
 def searching(steps, calls=1):
-    return [*(Turn(calls=[("search", {"page": n, "part": m}) for m in range(calls)]) for n in range(steps)), Turn("Done.")]
+    return [
+        *(Turn(calls=[("search", {"page": n, "part": m}) for m in range(calls)]) for n in range(steps)),
+        Turn("Done."),
+    ]
 
 
 @pytest.mark.parametrize(("api", "stream", "calls"), [("messages", True, 1), ("messages", False, 25)])

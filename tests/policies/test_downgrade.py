@@ -37,7 +37,10 @@ def test_the_thread_moves_at_the_share_and_stays_after_a_grant(host, model, way)
     assert agent.run().text == "Done."
     assert models(model) == ["gpt-4o"] * 4 + ["gpt-4o-mini"] * 3
     assert actions(proxy) == ["change_model"]
-    assert [(call["model"], call.get("asked_for")) for call in proxy.events("s", "call")][4] == ("gpt-4o-mini", "gpt-4o")
+    assert [(call["model"], call.get("asked_for")) for call in proxy.events("s", "call")][4] == (
+        "gpt-4o-mini",
+        "gpt-4o",
+    )
 
 
 @pytest.mark.parametrize("budget", [{"tokens": 20_000}, {"usd": 0.06, "scope": "global", "window": "1d"}])
@@ -68,7 +71,9 @@ def test_it_stays_where_the_lost_cache_would_cost_more_than_the_move_saves(host,
     model.script = BillingProvider(searching(1))
     policies = [{"use": "budget", "usd": usd}, "cache", {"use": "downgrade", "at": 0.3, "to": {"*sonnet*": HAIKU}}]
     proxy = host(policies=policies)
-    proxy.http.post(f"{proxy.base_url()}/messages", json={"model": SONNET, "max_tokens": 9, "messages": [user(words(2_000))]})
+    proxy.http.post(
+        f"{proxy.base_url()}/messages", json={"model": SONNET, "max_tokens": 9, "messages": [user(words(2_000))]}
+    )
     model.script, model.requests = BillingProvider(searching(1)), []
     agent = Agent(proxy.base_url("s"), "messages", model=SONNET, max_tokens=100).hear(words(30_000))
     assert agent.run().text == "Done."
@@ -143,7 +148,9 @@ def test_the_new_model_gets_only_the_reasoning_that_it_signed_itself(host, model
 )
 def test_settings_that_the_new_model_lacks_are_dropped(host, model, api, move, given, sent):
     proxy = host(policies=[{"use": "budget", "usd": 50}, {"use": "downgrade", "at": 0, "to": dict([move])}])
-    path, field = ("responses", "input") if api == "responses" else (api.replace("chat", "chat/completions"), "messages")
+    path, field = (
+        ("responses", "input") if api == "responses" else (api.replace("chat", "chat/completions"), "messages")
+    )
     proxy.http.post(f"{proxy.base_url()}/{path}", json={"model": move[0], field: [user("Hi.")], **given})
     assert model.calls[0].body == {"model": move[1], field: [user("Hi.")], **sent}
 

@@ -30,7 +30,9 @@ def stop_of(proxy, session="s"):
 
 def refusal(proxy, path, body=None):
     headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
-    reply = proxy.http.request("GET" if body is None else "POST", f"{proxy.url}/admin{path}", json=body, headers=headers)
+    reply = proxy.http.request(
+        "GET" if body is None else "POST", f"{proxy.url}/admin{path}", json=body, headers=headers
+    )
     return reply.status_code, reply.json()["error"]["code"]
 
 

@@ -110,9 +110,18 @@ def test_without_keys_or_holdouts_the_page_says_how_to_get_them(page, serve):
 
 
 def test_a_holdout_says_when_there_are_too_few_sessions_and_then_what_the_policy_saves(page, serve, model):
-    policy = {"use": "rewrite", "name": "terse", "target": "all", "pattern": "kindly ", "replacement": "", "holdout": 0.5}
+    policy = {
+        "use": "rewrite",
+        "name": "terse",
+        "target": "all",
+        "pattern": "kindly ",
+        "replacement": "",
+        "holdout": 0.5,
+    }
     proxy = serve(policies=[policy])
-    model.script = lambda asked: Turn("Done.", input=(2_000 if "kindly" in asked.text else 500) + asked.number, output=100)
+    model.script = lambda asked: Turn(
+        "Done.", input=(2_000 if "kindly" in asked.text else 500) + asked.number, output=100
+    )
 
     def run(numbers):
         for number in numbers:

@@ -199,7 +199,9 @@ def test_a_session_that_its_teams_budget_stopped_is_resumed_by_a_grant_to_the_te
     assert [agent.step() for _ in range(6)][-2:] == [None, "call_budget_exceeded"]
     sign_in(page, week.proxy, "#/session?id=qa:regression")
     button(page, "Resume…").click()
-    expect(page.get_by_role("dialog").locator("label")).to_have_text(["Add to the call budget of team quality, per day"])
+    expect(page.get_by_role("dialog").locator("label")).to_have_text(
+        ["Add to the call budget of team quality, per day"]
+    )
     page.keyboard.type("2\n")
     expect(page.locator("#announcement")).to_have_text(
         "Resumed. The call budget of team quality, per day, is now 7 calls."

@@ -92,7 +92,9 @@ def _row(played: Played) -> str:
         notes.append(f"stopped at call {played.stop_call}: {played.stop_reason}")
     actions = (decision for decision in played.decisions if not decision.get("shadow"))
     notes += dict.fromkeys(
-        f"{done.get('policy') or 'the proxy'} {words}" for done in actions if (words := _DONE.get(str(done.get("action", done["type"]))))
+        f"{done.get('policy') or 'the proxy'} {words}"
+        for done in actions
+        if (words := _DONE.get(str(done.get("action", done["type"]))))
     )
     shadows = (decision for decision in played.decisions if decision.get("shadow"))
     notes += dict.fromkeys(f"{shadow['policy']} would {shadow.get('action', 'stop')}" for shadow in shadows)

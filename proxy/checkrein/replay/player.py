@@ -106,7 +106,9 @@ def _billed_anew(answered: Answered, read_share: float | None) -> Answered:
         read = round(part.all_input * (read_share or 0))
         written = 0 if read_share is None else part.all_input - read
         plain = part.all_input - read - written
-        bill.append(Usage(input=plain, cache_read=read, cache_write=written, output=part.output, tool_uses=part.tool_uses))
+        bill.append(
+            Usage(input=plain, cache_read=read, cache_write=written, output=part.output, tool_uses=part.tool_uses)
+        )
     return dataclasses.replace(answered, parsed=replace(answered.parsed, bill=tuple(bill)))
 
 

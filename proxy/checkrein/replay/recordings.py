@@ -110,11 +110,15 @@ def _exported(record: dict[str, Any]) -> Iterator[Happening]:
         elif isinstance(event, StopEvent) and event.form:
             stopped.add(latest.get(event.thread))
         if isinstance(event, UsageEvent) and event.reply and (call := calls.get(event.call)):
-            if call.purpose == "again":  # A fallback's reply, or a whole one after a cut, takes the earlier one's place.
+            if (
+                call.purpose == "again"
+            ):  # A fallback's reply, or a whole one after a cut, takes the earlier one's place.
                 own = answers.get(event.call.partition(".")[0], [])
                 own[:] = [answer for answer in own if answer.purpose]
                 call = msgspec.structs.replace(call, purpose="")
-            answered = Answered(call.purpose, event.status or 200, _parsed_response(event.reply), call.counted_input, call.model)
+            answered = Answered(
+                call.purpose, event.status or 200, _parsed_response(event.reply), call.counted_input, call.model
+            )
             answers.setdefault(event.call.partition(".")[0], []).append(answered)
     names: dict[str, list[str]] = {"": []}
     for event in events:
