@@ -16,7 +16,7 @@ def _checked(pattern: str) -> str:
     try:
         regex.compile(pattern)
     except regex.error as error:
-        raise ValueError(f"is not a regular expression: {error.msg}, at position {error.pos}") from None
+        raise ValueError(f"is not a regular expression: {error}") from None
     return pattern
 
 

@@ -143,7 +143,8 @@ def test_a_backup_of_a_live_store_restores_its_spend_and_stops(host, model, cli,
     for name, flags in [("crashed.db", ["--replace"]), ("new/state.db", [])]:
         cli("store", "restore", "backup.db", "--store", f"sqlite://{tmp_path}/{name}", *flags)
         restored = host(store=f"sqlite://{tmp_path}/{name}")
-        assert (*restored.sessions(), restored.admin("/report")["total"]) == before
+        assert [session["id"] for session in restored.sessions()] == ["night"]
+        assert (restored.session("night"), restored.admin("/report")["total"]) == before
 
 
 def test_a_backup_does_not_migrate_and_nothing_is_overwritten_by_mistake(cli, tmp_path):

@@ -90,7 +90,7 @@ def test_flags_win_over_the_file(loaded):
     )
     assert described(configuration) == ["budget (tokens=900000, usd=2)"]
     assert described(loaded(PLAIN, policies="lean", budget_usd=1.0))[-2:] == [
-        "final_answer",
+        "cache",
         "budget (tokens=500000, usd=1)",
     ]
 
@@ -151,6 +151,7 @@ def test_a_policy_named_after_its_list_changes_that_lists_own(loaded):
         "errors",
         "loops (stop_after=8)",
         "final_answer",
+        "cache",
     ]
 
 

@@ -282,7 +282,7 @@ def test_a_policys_pause_comes_before_any_spend_and_a_denial_is_not_asked_about_
 
 def test_with_no_answer_a_pause_gives_its_other_verdict(host, gate):
     proxy = host(policies=[{**gate, "refuses": True}], stop={"wait": 0.02})
-    with pytest.raises(openai.PermissionDeniedError, match="403 - No."):
+    with pytest.raises(openai.PermissionDeniedError, match=r"403 - No\."):
         Agent(proxy.base_url("s")).hear("Go.").call()
 
 

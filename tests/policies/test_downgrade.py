@@ -90,7 +90,7 @@ def test_the_model_must_fit_the_context_and_a_thread_that_outgrows_it_moves_back
     # gpt-3.5-turbo takes 16,385 tokens.
     model.script = BillingProvider(searching(3))
     proxy = host(policies=[{"use": "budget", "usd": 5}, {"use": "downgrade", "at": 0, "to": {"*": "gpt-3.5-turbo"}}])
-    Agent(proxy.base_url("s")).hear("Find it.").run(lambda step: words(8_000))
+    Agent(proxy.base_url("s")).hear("Find it.").run(lambda step: words(6_500))
     assert models(model) == ["gpt-3.5-turbo", "gpt-3.5-turbo", "gpt-4o", "gpt-4o"]
     assert actions(proxy) == ["change_model", "change_model", "model_too_small"]
 

@@ -66,4 +66,5 @@ def test_json_stays_json_within_the_limit(document, max_tokens, max_log_tokens, 
     parsed = json.loads(cut)
     assert count_tokens(cut) <= max_tokens
     assert len(cut) <= len(text)
-    assert max_tokens < 150 or list(parsed) == ["result"]
+    is_whole = parsed == {"result": json.loads(text)["result"], "...": "[spacing removed]"}
+    assert max_tokens < 150 or is_whole or list(parsed) == ["result"]

@@ -102,7 +102,7 @@ def test_a_resume_that_a_shared_budget_would_undo_changes_nothing(start):
 
 
 def test_a_grant_must_be_in_the_unit_that_blocks_and_be_enough(start):
-    proxy = start({"use": "budget", "usd": 0.01, "calls": 9, "hard": False})
+    proxy = start({"use": "budget", "usd": 0.01, "calls": 9, "enforce": "soft"})
     assert [stop_of(proxy), stop_of(proxy)] == [None, "cost_budget_exceeded"]
     for grant in ({"calls": 5}, {"usd": 0.01}):
         assert refusal(proxy, "/sessions/s/resume", grant) == (409, "still_blocked")

@@ -74,7 +74,7 @@ def test_a_client_of_http_1_0_gets_a_stream_with_no_chunk_marks(line):
 
 @each_api
 def test_an_event_of_2_mb_is_relayed_and_counted(line, api):
-    stream = events(api, "word " * 400_000, chunks=1)
+    stream = events(api, " ".join(f"w{number}" for number in range(270_000)), chunks=1)
     line.model.script = raw_stream(stream)
     assert line.post(api, streaming(api)).content == b"".join(stream)
     assert line.books() == (30, 12)

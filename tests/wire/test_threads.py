@@ -79,7 +79,7 @@ def test_a_thread_keeps_the_client_that_its_system_prompt_showed(host, model):
 
 
 def test_a_threads_tools_are_known_to_the_guards(host, model):
-    model.script = [Turn(calls=[(name, {})]) for name in ("search", "search", "invented")]
+    model.script = [*(Turn(calls=[(name, {})]) for name in ("search", "search", "invented")), Turn("Done.")]
     Thread(host(policies=["tool_calls"]), tools=[SEARCH]).run()
     assert "[checkrein]" not in model.calls[1].text + model.calls[2].text
     assert "search" in model.calls[3].text

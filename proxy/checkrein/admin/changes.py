@@ -69,7 +69,7 @@ def _seen_texts(events: Sequence[AnyEvent]) -> Iterator[_Text]:
         elif isinstance(event, CallEvent) and event.purpose not in ("ask", "other"):
             messages[thread] = event.messages or messages.get(thread, 0)
             sent_messages.setdefault(thread, 0)
-            if event.call not in unread:
+            if event.upstream and event.call not in unread:  # A request that was stopped has no upstream.
                 sent_messages[thread] = messages[thread]
                 yield event.number, 0, "note"
                 yield from _final_texts(unsent.pop(thread, []))

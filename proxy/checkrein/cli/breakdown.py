@@ -77,7 +77,8 @@ def changes(events: Sequence[Report], *, whole: bool) -> Iterator[str]:
 
 
 def _texts(before: Report | None, after: Report | None, *, whole: bool) -> Iterator[str]:
-    old, new = (text["text"].split("\n") if text else [] for text in (before, after))
+    old: list[str] = before["text"].split("\n") if before else []
+    new: list[str] = after["text"].split("\n") if after else []
     kept_old, kept_new = _common_lines(old, new)
     firsts = [
         next((line for at, line in enumerate(a) if at not in b), "") for a, b in ((old, kept_old), (new, kept_new))

@@ -140,11 +140,11 @@ def _moves(events: Sequence[Report]) -> Iterator[tuple[int, tuple[str, str]]]:
     latest: dict[int, Report] = {}
     failed = {event["call"] for event in events if event["type"] == "usage" and event["result"] != "ok"}
     for call in events:
-        if call["type"] != "call" or call["purpose"] in ("ask", "other"):
-            continue
+        if call["type"] != "call" or call["purpose"] in ("ask", "other") or not call["upstream"]:
+            continue  # A request that was stopped has no upstream.
         before = latest.get(call["thread"]) or {**call, "model": call["asked_for"] or call["model"]}
         latest[call["thread"]] = call
-        if call["upstream"] != before["upstream"] and before["upstream"]:
+        if call["upstream"] != before["upstream"]:
             old, new = (f"{each['model']} at {each['upstream']}" for each in (before, call))
         elif call["model"] != before["model"]:
             old, new = before["model"], call["model"]

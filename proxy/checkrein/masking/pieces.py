@@ -80,7 +80,8 @@ def _split_form(body: bytes, content_type: str) -> tuple[list[Piece], Join]:
     parts = form_parts(body, content_type)
 
     def join(new: list[bytes]) -> bytes:
-        joined, done = [], 0
+        joined: list[bytes] = []
+        done = 0
         for part, content in zip(parts, new, strict=True):
             joined += body[done : part.start], content
             done = part.end

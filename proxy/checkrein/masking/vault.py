@@ -111,7 +111,8 @@ class Vault:
                 merged[-1][1] = max(end, merged[-1][1])
             else:
                 merged.append([start, end])
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         for start, end in merged:
             parts += text[done:start], self._placeholder(text[start:end])
             done = end

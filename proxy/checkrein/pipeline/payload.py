@@ -1,6 +1,7 @@
 """The body of a model call, and how it is fitted to the model and the upstream that get it."""
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from checkrein.wire.request import Request
 from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import Setting
 
-_SETTINGS: tuple[Setting, ...] = ("reasoning_effort", "thinking", "adaptive_thinking", "temperature")
+_SETTINGS: tuple[Setting, ...] = get_args(Setting)
 
 
 def is_substitute(target: Target, clients_model: str) -> bool:
@@ -121,6 +122,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
         if target.model != self.clients_model:
             lacking = [setting for setting in _SETTINGS if info.supports(setting) is False]
             api.drop_settings(fields, [*lacking, "speed"])
+            api.rename_output_limit(fields, modern=modern)
             if info.max_output and (self.original.options.output_limit or 0) > info.max_output:
                 api.limit_output(fields, info.max_output, modern=modern)
 

@@ -1,6 +1,7 @@
 """The second step: which session and thread a request belongs to."""
 
 import functools
+import logging
 
 from msgspec.structs import replace
 
@@ -11,6 +12,12 @@ from checkrein.sessions.quotes import QuoteSearch
 from checkrein.sessions.resolver import ResolvedSession, SessionResolver
 from checkrein.sessions.tags import read_tags
 from checkrein.sessions.untied import Client, client_of
+from checkrein.telemetry.logs import log
+
+_UNTIED_ADVICE = (
+    "This client's calls can't be tied together, so each of its calls is a session, and no session's budget can stop "
+    "it. --daily-usd is the backstop. To tie them, use `checkrein run`, or put /s/<id>/ in its base URL."
+)
 
 
 async def resolve_session(context: RequestContext, request: ParsedRequest) -> ResolvedSession:
@@ -19,7 +26,10 @@ async def resolve_session(context: RequestContext, request: ParsedRequest) -> Re
     resolved = await _place(context, request)
     if resolved.is_inferred:
         client = client_name(request)
-        untied = runtime.untied_clients.note_request(client, resolved.session.id, is_joined=resolved.is_joined)
+        untied = runtime.untied_clients.note_request(client, is_joined=resolved.is_joined)
+        if untied and runtime.untied_clients.take_warning(client):
+            fields = {"session": resolved.session.id, "key": client.key, "client": client.agent, "model": client.model}
+            log(logging.WARNING, "calls_not_tied", error=None, **fields, advice=_UNTIED_ADVICE)
         resolved = replace(resolved, untied=untied)
     return adopt_session(context, replace(resolved, tags=tags, holdouts=runtime.holdouts(resolved.session.id)))
 

@@ -4,7 +4,6 @@ Such a client opens one session after another, and never goes on with any. Runs 
 for that: a new session counts only if the client has had a reply since the last one that counted.
 """
 
-import logging
 import time
 from collections.abc import Mapping
 
@@ -14,17 +13,12 @@ from checkrein.cache import Cache
 from checkrein.conversation.builder import Conversation
 from checkrein.digests import digest
 from checkrein.sessions.ids import Caller
-from checkrein.telemetry.logs import log
 
 _IN_A_ROW = 8
 _FORGOTTEN_SECONDS = 3_600
 _WARNING_SECONDS = 3_600
 _QUIET_SECONDS = 60
 _NO_DIGITS = str.maketrans("", "", "0123456789")
-_ADVICE = (
-    "This client's calls can't be tied together, so each of its calls is a session, and no session's budget can stop "
-    "it. --daily-usd is the backstop. To tie them, use `checkrein run`, or put /s/<id>/ in its base URL."
-)
 
 
 class Client(Struct, frozen=True):
@@ -57,8 +51,8 @@ class UntiedClients:
         self._streaks: Cache[Client, _Streak] = Cache(1 << 20)
         self._warned: float | None = None
 
-    def note_request(self, client: Client, session: str, *, is_joined: bool) -> bool:
-        """Says whether the request's session is one of a streak, and warns of that once an hour."""
+    def note_request(self, client: Client, *, is_joined: bool) -> bool:
+        """Says whether the request's session is one of a streak."""
         now, streak = self.clock(), self._streaks.get(client)
         if streak is None:
             self._streaks.put(client, streak := _Streak(now), 400)
@@ -69,12 +63,16 @@ class UntiedClients:
             return False
         streak.sessions += streak.was_answered
         streak.was_answered = False
-        if streak.sessions < _IN_A_ROW:
+        return streak.sessions >= _IN_A_ROW
+
+    def take_warning(self, client: Client) -> bool:
+        """True once an hour for a client, and once a minute for all."""
+        now, streak = self.clock(), self._streaks.get(client)
+        if not (streak and _has_passed(streak.warned, _WARNING_SECONDS, now)):
             return False
-        if _has_passed(streak.warned, _WARNING_SECONDS, now) and _has_passed(self._warned, _QUIET_SECONDS, now):
-            streak.warned = self._warned = now
-            fields = {"session": session, "key": client.key, "client": client.agent, "model": client.model}
-            log(logging.WARNING, "calls_not_tied", error=None, **fields, advice=_ADVICE)
+        if not _has_passed(self._warned, _QUIET_SECONDS, now):
+            return False
+        streak.warned = self._warned = now
         return True
 
     def note_reply(self, client: Client) -> None:

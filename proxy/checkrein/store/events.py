@@ -73,6 +73,7 @@ class CallEvent(Event, tag="call"):
     request: KeptRequest | None = None
     reserved_tokens: int = 0
     upstream: str = ""
+    """Empty if the request was stopped before any call."""
     asked_for: str = ""
     """Set where a policy or a fallback called another model than the client's."""
     prompt: Prompt | None = None

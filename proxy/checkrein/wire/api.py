@@ -240,6 +240,9 @@ class Api(ABC):
     def drop_settings(self, fields: Fields, names: Collection[Setting]) -> None:
         """Removes settings that the model lacks."""
 
+    def rename_output_limit(self, fields: Fields, *, modern: bool) -> None:  # noqa: B027 - most APIs have one name
+        """Moves the client's output limit to the field that the model takes."""
+
     def question(self, model: str, prompt: str) -> Fields:
         """A request of the proxy's own."""
         fields = Fields(model=dumps(model))

@@ -37,8 +37,7 @@ class ModelInfo:
     def supports(self, feature: str) -> bool | None:
         """None if the map doesn't say.
 
-        A feature is `reasoning_effort`, `thinking` (with a budget of tokens), `adaptive_thinking`, `temperature`, or
-        what follows `supports_` in a field of the map, such as `xhigh_reasoning_effort` or `forced_tool_use`.
+        A feature is a `Setting`, or what follows `supports_` in a field of the map, such as `forced_tool_use`.
         """
         return self.features.get(feature)
 
@@ -71,7 +70,8 @@ def _features(entry: Entry, *, is_claude: bool) -> dict[str, bool]:
     features = {name.removeprefix("supports_"): bool(entry[name]) for name in entry if name.startswith("supports_")}
     if provider_in(entry) in ("openai", "azure") and not is_claude:
         reasons = features.get("reasoning", False)
-        features |= {"reasoning_effort": reasons, "temperature": not reasons}
+        features |= {"reasoning_effort": reasons, "thinking": reasons, "temperature": not reasons}
+        features.setdefault("verbosity", reasons)
     elif is_claude and entry:
         adaptive = features.setdefault("adaptive_thinking", False)
         features["thinking"] = features.get("legacy_thinking", features.get("reasoning", False) and not adaptive)
@@ -81,6 +81,8 @@ def _features(entry: Entry, *, is_claude: bool) -> dict[str, bool]:
         features["reasoning_effort"] = True
     if "sampling_params" in features:
         features["temperature"] = features["sampling_params"]
+    if "temperature" in features:
+        features["top_p"] = features["top_k"] = features["temperature"]
     return features
 
 

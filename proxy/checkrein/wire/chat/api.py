@@ -108,6 +108,11 @@ class Chat(Api):
         for name in given or [_LIMITS[0] if modern else _LIMITS[1]]:
             fields[name] = dumps(min(limit, fields.count(name) or limit))
 
+    def rename_output_limit(self, fields: Fields, *, modern: bool) -> None:
+        wanted, other = _LIMITS if modern else reversed(_LIMITS)
+        if fields.value(other) is not None:
+            fields.setdefault(wanted, fields.pop(other))
+
     def refuses(self, error: bytes) -> Refusal | None:
         refusal = refused_addition(error, _LIMITS)
         return "limit_name" if refusal == "limit_field" else refusal
