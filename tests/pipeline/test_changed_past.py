@@ -11,7 +11,7 @@ def test_after_condensing_no_thinking_is_switched_on_and_no_old_block_is_sent(ho
         return Turn(thinking="Hm.", calls=[("search", {"page": request.number})])
 
     model.script = script
-    proxy = host(policies=[{"use": "condense", "trigger_tokens": 2_000}])
+    proxy = host(policies=[{"use": "condense", "trigger_tokens": 2_000, "keep": 2}])
     agent = Agent(proxy.base_url("s"), "messages", model="claude-haiku-4-5").hear("Find it.")
     for page in range(10):
         agent.answer(agent.call(), f"Page {page} has nothing. " * 100)

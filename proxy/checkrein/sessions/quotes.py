@@ -114,7 +114,7 @@ class QuoteSearch:
             self._hints.barren.put(name, True, 0)
 
     def run(self, transaction: Transaction, scope: str) -> Match | None:
-        best: tuple[tuple[bool, int, int, bool], Match] | None = None
+        best: tuple[tuple[bool, int, float, int, bool], Match] | None = None
         for phrase, page in self._pages(transaction, scope):
             fitting = [link for link in page if self._weigh(phrase, link)]
             for link, thread in with_threads(transaction, fitting):
@@ -137,7 +137,8 @@ class QuoteSearch:
                 )
                 if opened and evidence is _Evidence.GROWN:
                     return match
-                rank = (opened or is_repeat, evidence, link.depth, opened)
+                kept = self._share_kept(link.sketch) if link.sketch and evidence is _Evidence.REWORKED else 1
+                rank = (opened or is_repeat, evidence, kept, link.depth, opened)
                 if best is None or rank > best[0]:
                     best = rank, match
         return best[1] if best else None
@@ -170,13 +171,15 @@ class QuoteSearch:
                 return _Evidence.GROWN
             if any(phrases.without_digits.without(start, start + added) == sketch.without_digits for start in starts):
                 return _Evidence.GROWN_BUT_FOR_DIGITS
-            if len(phrase) >= _DISTINCT and phrases.all.count(phrase) > sketch.times:
-                kept = sum(mark in phrases.marks for mark in sketch.sample)
-                if 3 * kept >= 2 * len(sketch.sample):
-                    return _Evidence.REWORKED
+            is_quoted_anew = len(phrase) >= _DISTINCT and phrases.all.count(phrase) > sketch.times
+            if is_quoted_anew and self._share_kept(sketch) >= 2 / 3:
+                return _Evidence.REWORKED
         if self._may_be_side_call and len(phrase) >= _SIDE_CALL_DISTINCT and sketch.asked:
             return _Evidence.SIDE_CALL if sketch.asked in phrases.marks else _Evidence.NONE
         return _Evidence.NONE
+
+    def _share_kept(self, sketch: Sketch) -> float:
+        return sum(mark in self._phrases.marks for mark in sketch.sample) / max(len(sketch.sample), 1)
 
     def _starts(self, phrase: str, sketch: Sketch, added: int) -> list[int]:
         """Where a stretch of `added` phrases that holds the quote may begin: at the old end, or near the reply."""
