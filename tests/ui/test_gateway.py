@@ -115,7 +115,7 @@ def test_a_holdout_says_when_there_are_too_few_sessions_and_then_what_the_policy
         "name": "terse",
         "target": "all",
         "pattern": "kindly ",
-        "replacement": "",
+        "replace": "",
         "holdout": 0.5,
     }
     proxy = serve(policies=[policy])

@@ -22,7 +22,7 @@ EXPORT = "ci:nightly-export-7f3a9c"
 CALLERS = {"night": "platform", "tiny": "web", "qa": "quality", "ops": "operations", "docs": "writers", "ml": "models"}
 POLICIES = [
     {"use": "budget", "duration": "8h", "keys": ["night"]},
-    {"use": "budget", "usd": 0.015, "hard": False, "keys": ["tiny"]},
+    {"use": "budget", "usd": 0.015, "enforce": "soft", "keys": ["tiny"]},
     {"use": "budget", "scope": "team", "window": "1d", "calls": 5, "teams": ["quality", "writers"]},
     {"use": "budget", "scope": "team", "window": "1w", "usd": 3, "teams": ["operations"]},
     {"use": "budget", "scope": "team", "window": "1d", "tokens": 6_100, "teams": ["models"]},

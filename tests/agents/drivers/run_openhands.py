@@ -1,10 +1,10 @@
 import scenario
-from openhands.sdk import LLM, Agent, Conversation, Observation, RawToolCall, Tool, ToolDefinition, register_tool
+from openhands.sdk import LLM, Action, Agent, Conversation, Observation, Tool, ToolDefinition, register_tool
 from openhands.sdk.conversation import get_agent_final_response
 from openhands.sdk.tool import ToolExecutor
 
 
-class LookupAction(RawToolCall):
+class LookupAction(Action):
     city: str
 
 
