@@ -52,8 +52,8 @@ def reserve(call, claims=(), *, session="run", seconds=60, retention=DAY):
     estimate = CostEstimate(Charge(input=100, calls=1, estimated=1), 300)
 
     def work(transaction):
-        snapshot = ledger.BudgetSnapshot(transaction, session_in(transaction, session, retention), claims)
-        decision = snapshot.decide(estimate)
+        known = session_in(transaction, session, retention)
+        snapshot, decision = ledger.judge_call(transaction, known, claims, estimate)
         if decision.exceeded is None and decision.blocked_by is None:
             leases.save_lease(
                 transaction, call, leases.open_lease(snapshot, 1, "scripted", estimate, decision.output), seconds

@@ -170,7 +170,7 @@ def test_a_session_whose_calls_are_refused_or_fail_says_why(page, week):
     expect(page.locator("[data-type=usage]")).to_contain_text("status 401")
     page.go_back()
     page.get_by_role("link", name="lab:try-preview").click()
-    expect(page.locator(".notice")).to_contain_text("Its latest request failed: model not allowed.")
+    expect(page.locator("main .notice:visible")).to_contain_text("Its latest request failed: model not allowed.")
     expect(page.locator("[data-type=refusal]")).to_contain_text(re.compile("scripted-preview.*status 403by models"))
 
 
@@ -252,10 +252,10 @@ def test_a_sub_agent_that_was_stopped_for_looping_is_marked_and_listed_under_sto
     row = page.get_by_role("row", name="ci:with-helper")
     expect(row).to_contain_text("running1 thread stopped: loop detected")
     row.get_by_role("link").click()
-    expect(page.locator(".notice")).to_contain_text("Thread 2: loop detected")
+    expect(page.locator("main .notice:visible")).to_contain_text("Thread 2: loop detected")
     button(page, "Resume threads…").click()
     button(page, "Resume").click()
-    expect(page.locator(".notice")).to_have_count(0)
+    expect(page.locator("main .notice:visible")).to_have_count(0)
 
 
 def test_a_reload_and_back_keep_the_page_and_the_place_on_it(page, week):

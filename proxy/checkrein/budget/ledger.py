@@ -228,6 +228,23 @@ class BudgetSnapshot:
         return wanted, tightest
 
 
+def judge_call(
+    transaction: Transaction,
+    session: Session,
+    limits: Sequence[ScopedLimit],
+    estimate: CostEstimate,
+    since: float = math.inf,
+    crowded: Collection[str] = (),
+) -> tuple[BudgetSnapshot, Decision]:
+    """A replica's copy of shared spend may be old. It may let a call in, as the commit checks, but not hinder it."""
+    snapshot = BudgetSnapshot(transaction, session, limits)
+    decision = snapshot.decide(estimate, since, crowded)
+    if snapshot.accounts and (decision.exceeded or decision.blocked_by or decision.lowered_by):
+        snapshot = BudgetSnapshot(transaction, session, limits, fresh=True)
+        decision = snapshot.decide(estimate, since, crowded)
+    return snapshot, decision
+
+
 def _exceeded(state: LimitState, estimate: CostEstimate) -> LimitExceeded:
     need = estimate.amount(min(estimate.least_output, estimate.output))
     need.add(estimate.spare or Amount())

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from checkrein.budget import leases, pacing
 from checkrein.budget.estimates import CallSize, CostEstimate, Estimator
-from checkrein.budget.ledger import BudgetSnapshot, Decision, Remaining
+from checkrein.budget.ledger import BudgetSnapshot, Decision, Remaining, judge_call
 from checkrein.budget.limits import session_limits
 from checkrein.budget.queue import WaitQueue
 from checkrein.budget.wording import budget_stop
@@ -70,11 +70,7 @@ class _Admission(Struct, frozen=True, kw_only=True):
             obeys_limit=self.target.quirks.obeys_limit,
             is_streamed=self.spec.payload.is_streamed,
         )
-        snapshot = BudgetSnapshot(transaction, session, limits)
-        decision = snapshot.decide(estimate, self.since, queues)
-        if snapshot.accounts and (decision.exceeded or decision.blocked_by or decision.lowered_by):
-            snapshot = BudgetSnapshot(transaction, session, limits, fresh=True)
-            decision = snapshot.decide(estimate, self.since, queues)
+        snapshot, decision = judge_call(transaction, session, limits, estimate, self.since, queues)
         answer = _Answer(session, snapshot.remaining(), estimate, decision)
         if self.spec.purpose is Purpose.AGENT:
             session.limits, session.model = session_limits(limits), self.target.model
