@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 from collections.abc import Awaitable, Sequence
 from fnmatch import fnmatchcase
 
@@ -36,7 +37,7 @@ class ToolOutput(Policy):
     fold_repeats: bool = False
     """Fold runs of lines that a recent result has shown, except in JSON. The store keeps each folded result."""
 
-    _nothing_to_fold: set[int] = PrivateAttr(default_factory=set)
+    _nothing_to_fold: set[bytes] = PrivateAttr(default_factory=set)
 
     def rewrite(self, message: Message) -> str | None:
         if self._ignores(message):
@@ -61,20 +62,20 @@ class ToolOutput(Policy):
             return asyncio.to_thread(self._fold, results, unjudged)
         return self._fold(results, unjudged)
 
-    def _unjudged(self, results: list[Message]) -> dict[int, int]:
+    def _unjudged(self, results: list[Message]) -> dict[int, bytes]:
         """The places of the results that may yet be folded, each with a hash of the results up to it.
 
         Old results are among them, each judged by what came before it, so a thread that lost its pins gets the same
         folds.
         """
-        judged, past, unjudged = self._nothing_to_fold, 0, {}
+        judged, past, unjudged = self._nothing_to_fold, hashlib.blake2b(digest_size=16), {}
         for at, result in enumerate(results):
-            past = hash((past, result.digest, len(result.original), result.call and result.call.digest))
-            if not (result.replaced or result.removed or past in judged):
-                unjudged[at] = past
+            past.update(f"{result.digest} {len(result.original)} {result.call and result.call.digest},".encode())
+            if not (result.replaced or result.removed or past.digest() in judged):
+                unjudged[at] = past.digest()
         return unjudged
 
-    def _fold(self, results: list[Message], unjudged: dict[int, int]) -> list[Replace]:
+    def _fold(self, results: list[Message], unjudged: dict[int, bytes]) -> list[Replace]:
         judged = self._nothing_to_fold
         if len(judged) > _REMEMBERED:
             judged.clear()

@@ -65,7 +65,7 @@ class Runtime:
         self.quote_hints = QuoteHints()
         self.untied_clients = UntiedClients()
         self.model_registry = model_registry_for(settings)
-        self.rewrites: Cache[str, Rewritten] = Cache(16 << 20)
+        self.rewrites: Cache[bytes, Rewritten] = Cache(16 << 20)
         self.rewrites_digest = digest(PolicyChain(self.policies, Caller()).describe_rewrites())[:8]
         self.masking = [policy for policy in self.policies if policy.has("find_secrets")]
         self.vaults = Vaults()

@@ -13,7 +13,7 @@ from dataclasses import replace
 import psutil
 import uvloop
 
-from checkrein.cli.serve import raise_file_limit
+from checkrein.cli.process import raise_file_limit
 from tests.bench.loads import LOADS, Conversation, Load, Timings, call, output
 from tests.bench.reports import reports
 from tests.bench.rig import POLICIES, Measured, Rig, measure, new_client

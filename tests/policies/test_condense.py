@@ -178,7 +178,9 @@ def test_over_80_steps_and_three_restarts_the_context_stays_near_the_trigger_and
             for (api, strategy), history in histories.items():
                 history += turn(api, numbers)
                 field = "input" if api == "responses" else "messages"
-                body = {"model": strategy, field: history, **({"max_tokens": 99} if api == "messages" else {})}
+                body = {"model": strategy, field: history}
+                if api == "messages":
+                    body |= {"max_tokens": 99, "thinking": {"type": "adaptive"}}
                 reply = proxy.http.post(f"{proxy.base_url(f'{api}-{strategy}')}/{paths[api]}", json=body)
                 assert reply.status_code == 200, reply.text
                 request = model.calls[-1]

@@ -103,7 +103,7 @@ def test_markup_from_an_agent_shows_as_text_and_fits_a_narrow_screen(page, serve
     label = "<u>tag</u>&#?"
     agent = Agent(proxy, session, name, tags=f"note={label}")
     agent.step(result)
-    agent.step("\x1b[31m" + "<s>long</s> " * 3_000)
+    agent.step("\x1b[31m" * 10 + "<s>long</s> " * 3_000)
     agent.step()
     planted = page.locator("main :is(img, b, script, marquee, u, s)")
     page.set_viewport_size({"width": 320, "height": 700})

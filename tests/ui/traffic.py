@@ -48,6 +48,7 @@ RUNS = [
 ]
 # In each run, this call finds that its cache has expired.
 COLD_CALL = 5
+COLOURED = "\x1b[32m.\x1b[0m" * 20 + "\n\x1b[32m2 passed\x1b[0m"
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def _run(proxy, model, bill, days_ago, key, session, project, stretches):
         call = ("bash", {"command": f"pytest tests/test_part_{number}.py"})
         model.script, agent.model = Turn(calls=[call], input=size, cached=cached, output=output), name
         with earlier(proxy, days_ago * DAY):
-            assert agent.step(f"\x1b[32m{number} passed\x1b[0m" if number == 2 else f"{number} passed") is None
+            assert agent.step(COLOURED if number == 2 else f"{number} passed") is None
         price = PRICES[name]
         microdollars = (size - cached) * price["input"] + cached * price["cache_read"] + output * price["output"]
         bill[days_ago, TEAMS[key], name, project, f"{key}:{session}", number] = microdollars / 1e6

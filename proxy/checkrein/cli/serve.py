@@ -1,7 +1,6 @@
 """`checkrein serve`."""
 
 import asyncio
-import contextlib
 import gc
 import logging
 import signal
@@ -11,6 +10,7 @@ from collections.abc import Callable
 import click
 
 from checkrein.cli.options import SERVE_FLAGS, run_async, with_flags
+from checkrein.cli.process import raise_file_limit, return_large_buffers
 from checkrein.config.load import Configuration, Flags, keys_still_listed, load
 from checkrein.config.state import token_file
 from checkrein.errors import SetupError
@@ -22,7 +22,6 @@ from checkrein.telemetry.logs import log, set_up_logging
 _GC_ALLOCATIONS = 20_000
 # While a worker thread parses a large request, a small one waits this long for the GIL, dozens of times.
 _SWITCH_INTERVAL = 0.0005
-_MANY_FILES = 65_536
 
 
 @click.command("serve")
@@ -32,19 +31,9 @@ def command(flags: Flags) -> None:
     configuration = load(flags)
     set_up_logging(configuration.settings.log.format, configuration.settings.log.level)
     raise_file_limit()
+    return_large_buffers()
     start_watchdog()
     run_async(_serve(flags, configuration))
-
-
-def raise_file_limit() -> None:
-    """Each stream takes two sockets, and the usual soft limit is 1,024 or less."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):  # The limit that there is will do.
-            wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def on_signal(name: str, action: Callable[[], object]) -> None:

@@ -30,7 +30,7 @@ _MARKUP = re.compile(r"```|</\w|\{\s*\"")
 
 Address = tuple[str, int]
 """Finds a message however the history around it changes: its digest, and how many with that digest come before it."""
-Rewrites = tuple[int, int, list[Any]]
+Rewrites = tuple[str, int, list[Any]]
 """What the `rewrite` stage last made of a conversation: under which policies, of how many messages, and the changes."""
 
 
@@ -97,7 +97,7 @@ class Conversation:
         self._counted = (0, 0)
         self._addresses: list[Address] = []
         self._places: dict[Address, int] = {}
-        self.rewritten: Rewrites = (0, 0, [])
+        self.rewritten: Rewrites = ("", 0, [])
         if earlier:
             self._open_steps(earlier.calls)
 

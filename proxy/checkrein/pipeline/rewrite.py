@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from checkrein.api.history import Message
-from checkrein.digests import digest
+from checkrein.digests import content_key
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.pipeline.workers import off_loop_if
@@ -24,12 +24,12 @@ async def rewrite_messages(context: RequestContext, prepared: PreparedRequest) -
     conversation, policies = prepared.request.conversation, prepared.policies
     # A conversation that extends an earlier one brings along what was made of that.
     rewriters, done, found = conversation.rewritten
-    if rewriters != hash(policies.rewriters):
+    if rewriters != policies.rewriters:
         done, found = 0, []
     kinds = policies.rewritten_kinds
     if fresh := [message for message in conversation.messages[done:] if message.kind in kinds]:
         found = [*found, *await _changes(context, prepared, fresh)]
-    conversation.rewritten = hash(policies.rewriters), len(conversation.messages), found
+    conversation.rewritten = policies.rewriters, len(conversation.messages), found
     if "system" in kinds and not (conversation.has_system_text or prepared.request.wire.has_system_field):
         found = [*await _changes(context, prepared, [_NO_SYSTEM_PROMPT]), *found]
 
@@ -58,7 +58,7 @@ async def _changes(
     found, rested = [], time.monotonic()
     for message in messages:
         call = message.call
-        key = digest(
+        key = content_key(
             rewriters, message.kind, message.text, f"{message.first} {message.failed}", call.digest if call else ""
         )
         known = cache.get(key)

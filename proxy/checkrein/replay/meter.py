@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 from checkrein.cache import Cache
+from checkrein.digests import content_key
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.request import Request
 from checkrein.wire.views import MessagePart, ParsedResponse
@@ -14,11 +15,11 @@ CACHE_WRITE = 1.25
 
 class _Item(NamedTuple):
     size: int
-    content: int
+    content: bytes
     """A hash of what the model reads, which a cache mark doesn't change."""
 
 
-_items: Cache[int, _Item] = Cache(4 << 20)
+_items: Cache[bytes, _Item] = Cache(4 << 20)
 
 
 def size_of(said: MessagePart | ParsedResponse) -> int:
@@ -26,11 +27,11 @@ def size_of(said: MessagePart | ParsedResponse) -> int:
 
 
 def _item(request: Request, raw: bytes) -> _Item:
-    item = _items.get(hash(raw))
+    item = _items.get(key := content_key(raw))
     if item is None:
         parts = request.parts(raw)
         content = [(part.role, part.text, [(call.name, call.arguments) for call in part.tool_calls]) for part in parts]
-        _items.put(hash(raw), item := _Item(sum(map(size_of, parts)), hash(repr(content))), 0)
+        _items.put(key, item := _Item(sum(map(size_of, parts)), content_key(repr(content))), 0)
     return item
 
 
@@ -42,7 +43,7 @@ class Meter:
         self.tokens = 0
         self.costs: dict[str, float] = defaultdict(float)
         """By model, in tokens at its plain price of input."""
-        self._before: dict[str, deque[list[int]]] = defaultdict(lambda: deque(maxlen=threads))
+        self._before: dict[str, deque[list[bytes]]] = defaultdict(lambda: deque(maxlen=threads))
         self._at_provider: dict[str, tuple[int, int]] = {}
         """By the id that continues it: the size of a history, and of the reply that ends it."""
 
@@ -66,6 +67,6 @@ class Meter:
         return read / (read + written) if is_cached and read else 0
 
 
-def _common(ours: list[int], theirs: list[int]) -> int:
+def _common(ours: list[bytes], theirs: list[bytes]) -> int:
     pairs = enumerate(zip(ours, theirs, strict=False))
     return next((at for at, (one, other) in pairs if one != other), min(len(ours), len(theirs)))

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein.cache import Cache
+from checkrein.digests import content_key
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.pdf import read_pdf
 
@@ -65,7 +66,7 @@ class Media(Struct, frozen=True):
 
 
 # Keyed by the data's hash, so that the cache keeps no file alive. An agent sends the same files on every turn.
-_sized: Cache[int, Media] = Cache(1 << 20)
+_sized: Cache[bytes, Media] = Cache(1 << 20)
 
 
 def media_from_reference(mime: str, url: str = "") -> Media:
@@ -75,7 +76,7 @@ def media_from_reference(mime: str, url: str = "") -> Media:
 
 def media_from_base64(mime: str, data: str) -> Media:
     """A file in either alphabet of base64, or in a `data:` URL."""
-    key = hash((mime, data))
+    key = content_key(mime, data)
     if (known := _sized.get(key)) is None:
         _sized.put(key, known := _from_base64(mime, data), 100)
     return known

@@ -51,7 +51,7 @@ export function meter(unit, used, limit, reserved = 0, blocked = false) {
 function usedBy(session, unit) {
   if (unit === "duration") {
     // A limit on time counts on while the session stands still.
-    const isCounting = "duration" in session.limits && session.status !== "ended";
+    const isCounting = "duration" in session.limits && session.exit_status == null;
     return ((isCounting ? Date.now() : Date.parse(session.last_call)) - Date.parse(session.created)) / 1000;
   }
   return unit === "tokens" ? session.tokens.total : session[unit];

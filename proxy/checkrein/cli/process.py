@@ -1,0 +1,34 @@
+"""Tunes the process for serving: its limit on open files, and how it gives memory back."""
+
+import contextlib
+import ctypes
+import platform
+import sys
+
+_MANY_FILES = 65_536
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_OWN_MAPPING_BYTES = 768 << 10
+_KEPT_FREE_BYTES = 16 << 20
+
+
+def raise_file_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # The limit that there is will do.
+            wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def return_large_buffers() -> None:
+    """Has a large buffer go back to the system when it is freed.
+
+    Once glibc has freed one, it takes later ones of up to 32 MB from each thread's heap, which then never shrinks.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
