@@ -51,6 +51,9 @@ class Checkout:
 
     def __exit__(self, *_: object) -> None:
         _checkout.reset(self._token)
+        # A connection and its timers keep a copy of the context, and so this object. The callback would keep the
+        # request's task, with its body.
+        del self._on_connected, self._token
         self._drop_socket_copy()
 
     def take(self, connection: Connection, *, reused: bool) -> None:
