@@ -9,7 +9,7 @@ from tests.docs.reference import PAGE, reference
 from tests.support.proxy import checkrein
 
 ROOT = PAGE.parents[1]
-PAGES = [ROOT / "README.md", *sorted(PAGE.parent.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(PAGE.parent.glob("*.md"))]
 
 
 def blocks(page, language):
