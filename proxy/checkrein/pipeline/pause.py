@@ -173,7 +173,7 @@ async def _wait(context: RequestContext, prepared: PreparedRequest, question: _Q
     poll = None
     try:
         while True:
-            forced = PauseResult.SHUTDOWN if runtime.reservations.is_draining else runtime.answer_to_pauses
+            forced = _forced_answer(context, question)
             work = functools.partial(_poll, context.pending.take(), question, paused, logged, forced)
             try:
                 poll = await runtime.reservations.transact(work)
@@ -193,6 +193,14 @@ async def _wait(context: RequestContext, prepared: PreparedRequest, question: _Q
     finally:
         runtime.metrics.paused_calls.dec()
         context.outcome.waited += time.monotonic() - began
+
+
+def _forced_answer(context: RequestContext, question: _Question) -> str | None:
+    """Where nobody can be asked. An approval with no grant would only lead to the same stop again."""
+    runtime = context.runtime
+    if runtime.reservations.is_draining:
+        return PauseResult.SHUTDOWN
+    return PauseResult.DENIED if runtime.answer_to_pauses and question.stop else runtime.answer_to_pauses
 
 
 def _announce(context: RequestContext, question: _Question) -> None:

@@ -163,7 +163,8 @@ class Player:
                     begun = True
                     outcome = await self._request(recording, happening, played, number)
                     # What an agent did after a reply that it now doesn't get can't have happened.
-                    over = outcome.stop is not None and not happening.met_stop
+                    was_answered = answer is not None and answer.status == 200
+                    over = not happening.met_stop if outcome.stop else was_answered and outcome.result == "refused"
                 if after.calls == calls:
                     played.saved_by_stop += before.tokens - tokens
             elif begun and isinstance(happening, StopEvent):
