@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from checkrein.config.settings import UpstreamSettings
 from checkrein.testing import Trial, user
 from checkrein_policies.budget import Budget
 from checkrein_policies.downgrade import Downgrade
@@ -138,6 +139,15 @@ def test_the_new_model_gets_only_the_reasoning_that_it_signed_itself(host, model
         ("chat", ("gpt-4o", "gpt-5-nano"), {"max_tokens": 500}, {"max_completion_tokens": 500}),
         ("responses", ("gpt-5", "gpt-4o-mini"), {"reasoning": {"effort": "high", "summary": "auto"}}, {}),
         ("responses", ("gpt-5", "gpt-4o-mini"), {"max_output_tokens": 99_000}, {"max_output_tokens": 16_384}),
+        ("chat", ("gpt-5.5", "gpt-5-nano"), {"reasoning_effort": "xhigh"}, {}),
+        ("chat", ("gpt-5.5", "gpt-5-nano"), {"reasoning_effort": "high"}, {"reasoning_effort": "high"}),
+        ("chat", ("claude-opus-4-8", "claude-sonnet-5-5"), {"tool_choice": "required"}, {}),
+        (
+            "messages",
+            ("claude-opus-4-8", "claude-sonnet-5-5"),
+            {"tool_choice": {"type": "tool", "name": "search"}},
+            {"tool_choice": {"type": "auto"}},
+        ),
         (
             "messages",
             ("claude-opus-5-5", HAIKU),
@@ -153,6 +163,36 @@ def test_settings_that_the_new_model_lacks_are_dropped(host, model, api, move, g
     )
     proxy.http.post(f"{proxy.base_url()}/{path}", json={"model": move[0], field: [user("Hi.")], **given})
     assert model.calls[0].body == {"model": move[1], field: [user("Hi.")], **sent}
+
+
+@pytest.mark.parametrize("cheaper", [HAIKU, "claude-sonnet-5-5"])
+def test_system_messages_and_the_long_context_go_only_to_a_model_that_takes_them(host, model, cheaper):
+    def change(kind, **tool):
+        return {"type": f"tool_{kind}", "tool": {"type": "tool_reference", **tool}}
+
+    changes = [change("addition", name="late"), change("removal", name="old")]
+    changes += [change("addition", type="tool_definition", definition={"name": "new"})]
+    messages = [user("Hi."), {"role": "system", "content": "Be brief.", "output_config": {"effort": "low"}}]
+    messages += [{"role": "assistant", "content": "Yes."}, user("Go on."), {"role": "system", "content": changes}]
+    tools = [{"name": "old"}, {"name": "late", "defer_loading": True}, {"name": "unused", "defer_loading": True}]
+    proxy = host(policies=[{"use": "budget", "usd": 50}, {"use": "downgrade", "at": 0, "to": {"*": cheaper}}])
+    body = {"model": "claude-opus-5-5", "max_tokens": 99, "messages": messages, "tools": tools}
+    betas = "context-1m-2025-08-07,other"
+    proxy.http.post(f"{proxy.base_url()}/messages", json=body, headers={"anthropic-beta": betas}).raise_for_status()
+    if cheaper == HAIKU:
+        messages, betas = [messages[0], user("Be brief."), *messages[2:4]], "other"
+        tools = [{"name": "late"}, tools[2], {"name": "new"}]
+    (call,) = model.calls
+    assert call.body == {**body, "model": cheaper, "messages": messages, "tools": tools}
+    assert call.headers["anthropic-beta"] == betas
+
+
+def test_a_model_whose_upstream_would_get_no_key_is_not_moved_to(host, model, monkeypatch):
+    monkeypatch.setattr(UpstreamSettings, "is_local", False)
+    upstreams = [{"url": model.url, "provider": "openai", "models": name} for name in ("gpt-4o", "gpt-4o-mini")]
+    proxy = host(upstreams=upstreams, policies=[{"use": "budget", "usd": 1}, {**TO_MINI, "at": 0}])
+    Agent(proxy.base_url("s")).hear("Hi.").call()
+    assert models(model) == ["gpt-4o"] and actions(proxy) == ["model_unavailable"]
 
 
 def test_in_shadow_it_is_journalled_once_and_moves_nothing(host, model):

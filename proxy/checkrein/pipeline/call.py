@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from checkrein.budget.estimates import CallSize
 from checkrein.errors import ClientGone
-from checkrein.pipeline.call_spec import CallResult, CallSpec, Reservation, Target
+from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, Reservation, Target
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.exchange import Exchange
+from checkrein.pipeline.failover import note_health, should_move_on
 from checkrein.pipeline.reserve import reserve
-from checkrein.pipeline.routing import choose_targets, note_health
+from checkrein.pipeline.routing import choose_targets
 from checkrein.pipeline.settle import settle
 from checkrein.store.records import Stopped
 
@@ -23,17 +24,29 @@ from checkrein.store.records import Stopped
 async def run(context: RequestContext, spec: CallSpec) -> CallResult | Stopped:
     """Returns the stop if a budget has no room. A provider's failure is a result; the proxy's own refusal is raised."""
     targets = await choose_targets(context, spec)  # The model's upstream and its fallbacks, the best one first.
-    outages: list[CallResult] = []
+    failures: list[CallResult] = []
+    stops: list[Stopped] = []
     for place, target in enumerate(targets):
         fallback = targets[place + 1] if place + 1 < len(targets) else None
-        result = await _call_target(context, spec, target, has_fallback=fallback is not None)
+        result = await _call_target(context, spec, target, has_fallback=len(targets) > 1)
         if isinstance(result, Stopped):
+            if not (target.preference or failures):
+                return result
+            stops.append(result)  # A fallback may be dearer. No room for it is no reason to end the run.
+            continue
+        note_health(context, spec, result, fallback)
+        if not should_move_on(result):
             return result
-        note_health(context, result, fallback)
-        if not result.received.is_outage:
-            return result
-        outages.append(result)
-    return min(outages, key=lambda outage: outage.target.preference)  # All failed: the first provider's error.
+        failures.append(result)
+    return _first_providers(context, spec, failures) if failures else stops[0]
+
+
+def _first_providers(context: RequestContext, spec: CallSpec, failures: list[CallResult]) -> CallResult:
+    first = min(failures, key=lambda failure: failure.target.preference)
+    if spec.purpose is Purpose.AGENT and context.outcome.model != first.target.model:
+        context.outcome.model = first.target.model
+        context.reply.set_header("x-checkrein-model", first.target.model)
+    return first
 
 
 async def _call_target(

@@ -23,6 +23,18 @@ _LEAST_ROOM = 2_048
 _LIMIT_TOO_LARGE = re.compile(rb"(?i)max_?(completion_|output_?|new_)?tokens|context (length|window)")
 # All that an upstream gets of the client's headers if the client's own request doesn't go there.
 _HARMLESS_HEADERS = frozenset(["content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta"])
+_LONG_CONTEXT_BETA = "context-1m"
+_LONG_CONTEXT = 1_000_000
+
+
+def _without_beta(headers: Headers, prefix: str) -> Headers:
+    kept = []
+    for name, value in headers:
+        if name.lower() != "anthropic-beta":
+            kept.append((name, value))
+        elif betas := [beta for beta in map(str.strip, value.split(",")) if not beta.startswith(prefix)]:
+            kept.append((name, ",".join(betas)))
+    return kept
 
 
 class Exchange:
@@ -109,6 +121,9 @@ class Exchange:
             headers = [header for header in headers if header[0].lower() in _HARMLESS_HEADERS]
         elif self._context.outcome.calls > 1:  # It stands for the client's own request, and this is another.
             headers = [header for header in headers if header[0].lower() != "idempotency-key"]
+        target = self._target
+        if target.model != (self._spec.clients_model or "") and (target.info.max_input or 0) < _LONG_CONTEXT:
+            headers = _without_beta(headers, _LONG_CONTEXT_BETA)  # A model with a smaller context refuses it.
         for name, addition in additions:
             present = [part.strip() for key, value in headers if key.lower() == name for part in value.split(",")]
             merged = ",".join(dict.fromkeys([*present, addition]))

@@ -10,7 +10,7 @@ from checkrein.errors import ProxyError
 from checkrein.pipeline.call_spec import Purpose, Target
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.prepared import PreparedRequest
-from checkrein.pipeline.routing import describe_target
+from checkrein.pipeline.routing import can_authenticate, describe_target
 from checkrein.pipeline.specs import model_payload
 from checkrein.pipeline.workers import off_loop_if
 from checkrein.plugins.configured import ConfiguredPolicy
@@ -39,12 +39,14 @@ async def read_balances(
 
 
 async def forecast_call(context: RequestContext, prepared: PreparedRequest, asked_for: str | None) -> Forecast | None:
-    """None if the call can't go to that model: no upstream serves it, or another upstream has the thread's history."""
+    """None if the call can't go to that model: it has no upstream, that has no key, or another has the history."""
     runtime, request = context.runtime, prepared.request
     model = runtime.settings.aliases.get(asked_for, asked_for) if asked_for else prepared.model
     try:
         route = choose(runtime.routes, request.wire.api.name, model)
     except ProxyError:
+        return None
+    if not can_authenticate(context, route, request.model):
         return None
     if request.conversation.partial and prepared.resolved.thread.upstream not in ("", route.name):
         return None

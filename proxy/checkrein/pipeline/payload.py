@@ -7,20 +7,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein.budget.estimates import CallSize
+from checkrein.budget.prices.model_info import ModelInfo
 from checkrein.budget.prices.registry import ModelRegistry
 from checkrein.pipeline.call_spec import Outbound, Purpose, Target
 from checkrein.pipeline.relay import Relay, RelaySettings, relay_for
 from checkrein.store.records import Thread
 from checkrein.upstream.interface import UpstreamRequest, UpstreamResponse
-from checkrein.wire.api import Fields
+from checkrein.wire.api import Api, Fields
 from checkrein.wire.endpoint import Endpoint
-from checkrein.wire.options import CACHE, set_options
+from checkrein.wire.messages.system_turns import without_system_turns
+from checkrein.wire.options import CACHE, free_tool_choice, reasoning_effort, set_options
 from checkrein.wire.rawjson import join_members
 from checkrein.wire.request import Request
 from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import Setting
 
 _SETTINGS: tuple[Setting, ...] = get_args(Setting)
+# A model takes these levels only if the price list says so.
+_RARE_EFFORTS = ("xhigh", "max")
 
 
 def is_substitute(target: Target, clients_model: str) -> bool:
@@ -34,6 +38,19 @@ def changes_signer(thread: Thread, target: Target, clients_model: str) -> bool:
         return is_substitute(target, clients_model)
     has_moved = thread.model != target.model or thread.upstream not in ("", target.route.name)
     return has_moved and (thread.is_substitute or is_substitute(target, clients_model))
+
+
+def _drop_what_it_lacks(api: Api, fields: Fields, info: ModelInfo) -> None:
+    lacking = [setting for setting in _SETTINGS if info.supports(setting) is False]
+    effort = reasoning_effort(api, fields)
+    takes_effort = info.supports(f"{effort}_reasoning_effort")
+    if takes_effort is False or (effort in _RARE_EFFORTS and not takes_effort):
+        lacking.append("reasoning_effort")
+    api.drop_settings(fields, [*lacking, "speed"])
+    if info.supports("forced_tool_use") is False:
+        free_tool_choice(api, fields)
+    if api.name == "messages" and not info.supports("mid_conversation_system"):
+        without_system_turns(api, fields)
 
 
 class ModelPayload(Struct, frozen=True, kw_only=True):
@@ -56,6 +73,10 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
     @property
     def billing(self) -> BillingOptions:
         return self.call_size.billing
+
+    @property
+    def is_background(self) -> bool:
+        return self.fields.get("background") == b"true"
 
     def lacks_price(self, target: Target, registry: ModelRegistry) -> bool:
         return registry.quote(target.model, target.route.provider, self.billing, 0) is None
@@ -120,8 +141,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
         if foreign:
             api.without_signed_reasoning(fields, foreign)
         if target.model != self.clients_model:
-            lacking = [setting for setting in _SETTINGS if info.supports(setting) is False]
-            api.drop_settings(fields, [*lacking, "speed"])
+            _drop_what_it_lacks(api, fields, info)
             api.rename_output_limit(fields, modern=modern)
             if info.max_output and (self.original.options.output_limit or 0) > info.max_output:
                 api.limit_output(fields, info.max_output, modern=modern)

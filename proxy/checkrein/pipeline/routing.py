@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from checkrein.api.verdicts import Refuse
+from checkrein.config.settings import FallbackSettings
 from checkrein.errors import ProxyError, bad_request
-from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, Target
+from checkrein.pipeline.call_spec import CallSpec, Purpose, Target
 from checkrein.pipeline.context import RequestContext
+from checkrein.pipeline.payload import ModelPayload
 from checkrein.pipeline.verdicts import refusal_of
 from checkrein.plugins.configured import ConfiguredPolicy
 from checkrein.plugins.hooks import as_verdicts
@@ -23,7 +25,7 @@ async def choose_targets(context: RequestContext, spec: CallSpec) -> list[Target
     route = choose(runtime.routes, api, spec.model)
     own_route = route if spec.model == spec.clients_model else _clients_route(context, spec, route)
     targets = [await _target(context, spec, route, spec.model or "", 0, own_route)]
-    if not route.settings.fallbacks:
+    if not route.settings.fallbacks or spec.purpose is Purpose.OTHER_ROUTE:
         return targets
     for preference, fallback in enumerate(route.settings.fallbacks, 1):
         other = next(each for each in runtime.routes if each.name == fallback.upstream)
@@ -34,18 +36,44 @@ async def choose_targets(context: RequestContext, spec: CallSpec) -> list[Target
             except ProxyError as error:
                 if error.status >= 500:
                     raise
-                log(logging.DEBUG, "fallback_passed_over", upstream=other.name, cause=error.message)
-    is_resting = runtime.experience.is_resting
+                _log_passed_over(context, fallback, error)
+    return _in_order(context, spec, targets)
+
+
+def _log_passed_over(context: RequestContext, fallback: FallbackSettings, error: ProxyError) -> None:
+    known, key = context.runtime.experience.passed_over, (fallback.upstream, fallback.model)
+    level = logging.DEBUG if key in known else logging.WARNING
+    known.add(key)
+    log(level, "fallback_passed_over", upstream=fallback.upstream, cause=error.message)
+
+
+def _in_order(context: RequestContext, spec: CallSpec, targets: list[Target]) -> list[Target]:
+    """The one with the thread's cache comes first, and those that have been failing last."""
+    thread = context.pending.resolved.thread if context.pending.resolved else None
+    at_last = [each for each in targets if each.route.name == spec.last_upstream]
+    # A fallback may also be where the thread's previous model belongs, and that is no reason to stay.
+    cached = [each for each in at_last if thread and thread.is_substitute and each.model == thread.model]
     if not spec.can_fail_over:
-        return [next((each for each in targets if each.route.name == spec.last_upstream), targets[0])]
-    return sorted(targets, key=lambda each: (is_resting(each.route.name), each.route.name != spec.last_upstream))
+        return (cached or at_last or targets)[:1]
+    if isinstance(spec.payload, ModelPayload) and spec.payload.is_background:
+        return targets[:1]  # The client will poll for it, and a poll goes to no fallback.
+    is_resting = context.runtime.experience.is_resting
+    return sorted(targets, key=lambda each: (is_resting(each.route.name), all(each is not one for one in cached)))
+
+
+def can_authenticate(context: RequestContext, route: Route, clients_model: str) -> bool:
+    """Whether the upstream has a key, needs none, or gets the client's because the client's own model is there."""
+    return route.settings.holds_key or route.settings.is_local or _serving(context, clients_model) in (route, None)
+
+
+def _serving(context: RequestContext, model: str) -> Route | None:
+    api = context.client.api.name
+    return next((each for each in context.runtime.routes if api in each.settings.apis and each.serves(model)), None)
 
 
 def _clients_route(context: RequestContext, spec: CallSpec, route: Route) -> Route | None:
     """Where no upstream serves the client's model, its request is routed by the model that a policy gave it."""
-    api, model = context.client.api.name, spec.clients_model or ""
-    serving = (each for each in context.runtime.routes if api in each.settings.apis and each.serves(model))
-    return next(serving, None if spec.purpose is Purpose.ASK else route)
+    return _serving(context, spec.clients_model or "") or (None if spec.purpose is Purpose.ASK else route)
 
 
 async def _target(
@@ -109,21 +137,3 @@ def _require_price(context: RequestContext, spec: CallSpec, target: Target) -> N
             " Give it one under `prices` in the configuration; 0 is a price."
         )
     raise bad_request(message, "model_has_no_price")
-
-
-def note_health(context: RequestContext, result: CallResult, fallback: Target | None) -> None:
-    """Remembers whether the upstream answered, and reports a failover."""
-    runtime, name, received = context.runtime, result.target.route.name, result.received
-    if not received.is_outage:
-        if runtime.experience.note_success(name):
-            runtime.metrics.upstream_failing.labels(name).set(0)
-        return
-    runtime.experience.note_failure(name)
-    runtime.metrics.upstream_failing.labels(name).set(1)
-    if fallback:
-        cause = (
-            received.broken.code if received.broken else "stream_error" if received.streamed else str(received.status)
-        )
-        runtime.metrics.failover(name, fallback.route.name, cause)
-        session = context.outcome.session_id
-        log(logging.WARNING, "failover", session=session, upstream=name, fallback=fallback.route.name, cause=cause)

@@ -30,6 +30,8 @@ class UpstreamExperience:
 
     def __init__(self) -> None:
         self.quirks = functools.lru_cache(1_024)(self._new_quirks)
+        self.passed_over: set[tuple[str, str | None]] = set()
+        """The fallbacks, by upstream and model, that the log has been told can't be used."""
         self._resting: dict[str, tuple[float, float]] = {}
         """For each failing upstream: until when it is left alone, and for how long that was."""
 

@@ -1,10 +1,10 @@
-"""Sets a request's settings by names that are the same for every API, for a policy's `Adjust`."""
+"""Sets a request's settings by names that are the same for every API, for `Adjust` and a change of model."""
 
 from collections.abc import Mapping
 from typing import get_args
 
 from checkrein.wire.api import Api, Fields
-from checkrein.wire.rawjson import as_count, as_object, dumps, loads_exact
+from checkrein.wire.rawjson import as_count, as_object, as_text, dumps, loads_exact
 from checkrein.wire.views import Setting
 
 CACHE = "cache"
@@ -49,6 +49,25 @@ def set_options(api: Api, fields: Fields, options: Mapping[str, object], *, mode
             if top == "generationConfig" and "generation_config" in fields:
                 top = "generation_config"
             fields[top] = dumps(_with(loads_exact(fields.get(top, b"null")), inner, value))
+
+
+def reasoning_effort(api: Api, fields: Fields) -> str:
+    """The level that the request asks for, or an empty string."""
+    top, *inner = _PATHS.get((api.name, "reasoning_effort"), ("reasoning_effort",))
+    value = fields.value(top)
+    for name in inner:
+        value = as_object(value).get(name)
+    return as_text(value)
+
+
+def free_tool_choice(api: Api, fields: Fields) -> None:
+    """Leaves it to the model whether it calls a tool, where the request would force it to."""
+    choice = fields.value("tool_choice")
+    if api.name == "messages" and as_object(choice).get("type") in ("any", "tool"):
+        kept = {key: value for key, value in as_object(choice).items() if key != "name"}
+        fields["tool_choice"] = dumps({**kept, "type": "auto"})
+    elif choice == "required" or as_object(choice).get("type") in ("function", "custom"):
+        del fields["tool_choice"]
 
 
 def _with(holder: object, path: list[str], value: object) -> object:
