@@ -37,6 +37,7 @@ _SHAPES = {
     "Supabase": rf"sb(?:p_[a-f0-9]{{40}}|_secret_{_URL64}{{24,}})",
     "HashiCorp Vault": rf"hv[sb]\.{_URL64}{{24,}}",
     "age": r"AGE-SECRET-KEY-1[A-Z0-9]{58}",
+    "Django": r"django-insecure-[a-z0-9!@#$%^&*()_=+-]{40,}",
     "checkrein": rf"ckr_{_URL64}{{40,}}",
     "JSON Web Token": rf"eyJ{_URL64}{{8,2000}}+\.eyJ{_URL64}{{8,}}+\.{_URL64}{{16,}}",
 }
@@ -50,23 +51,54 @@ _PLACED = [
     re.compile(r"hooks\.slack\.com/(?:services|workflows)/[A-Z0-9/]{16,}/(?P<value>[A-Za-z0-9]{20,})"),
     re.compile(r"/api/webhooks/\d{16,}/(?P<value>[\w-]{60,})"),
     re.compile(r"B(?:earer|asic) (?P<value>[A-Za-z0-9._~+/-]{16,}={0,2})"),
+    re.compile(r"uthorization[\"']?: ?[\"']?[A-Za-z-]{3,12} (?P<value>[A-Za-z0-9._~+/-]{16,}={0,2})"),
+    re.compile(r"://(?P<value>[A-Za-z0-9]{32,})(?::[\w-]*)?@\w"),
+    re.compile(r"sig=(?<=[?&;]sig=)(?P<value>[A-Za-z0-9%]{43,})"),
+    re.compile(r"curl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[^\s:]{1,100}:(?P<value>[^\s\"'`\\]{8,200})"),
+    re.compile(r"mysql\w* [^\n]{0,200}?(?<= )-p[\"']?(?P<value>[^\s\"'`\\]{8,200})"),
 ]
-_NAMES = ("secret", "token", "passw", "passphrase", "_pass", "_pwd", "key", "credential", "auth")
+_NAMES = ("secret", "token", "pass", "pwd", "key", "credential", "auth")
+_STAGE = r"(?:[_.-]?(?:\d+|prod|production|staging|dev|test|live|old|new|backup|value))?"
 _SECRET_NAME = re.compile(
-    r"(?:secret(?:[_.-]?key(?:[_.-]?base)?)?|passw(?:or)?d|passphrase|_pass|_pwd|credentials?|\b_?auth"
-    r"|(?:api|access|account|private|signing|encryption|master|license|auth|app|client|service|role)[_.-]?key(?:-data)?"
-    r"|token)\Z"
+    r"(?:secret(?:[_.-]?key(?:[_.-]?base)?)?|passw(?:or)?d|passphrase|(?:\b|_|db|smtp)(?:pass|pwd)|credentials?"
+    r"|(?:api|access|account|private|signing|encryption|master|license|auth|app|client|service|role|subscription)"
+    rf"[_.-]?key(?:-data)?|\b_?auth|token){_STAGE}\Z"
 )
-_TOKEN_OF_NO_ACCOUNT = re.compile(r"(?:page|next|continuation|sync|cancel\w*|csrf\w*|xsrf|idempotency)[_.-]?token\Z")
-_ASSIGNMENT = re.compile(
-    r"(?P<rest>[a-z_.-]{0,12}?)(?:\\?[\"']\]?)?[ \t]{0,20}(?::=|=>|[=:])[ \t]{0,20}"
-    r"(?:(?P<quote>\\?[\"'])(?P<quoted>[^\s\"'`\\]{8,4096}+)(?P=quote)"
-    rf"|(?P<bare>{_VALUE}{{8,4096}}+)(?![(\[{{<]))",
-    re.IGNORECASE | re.ASCII,
+# Most things that are named `key` are no secret, so only a variable of the environment with a random value counts.
+_KEY_VARIABLE = re.compile(rf"[A-Z0-9]_KEY(?i:{_STAGE})\Z")
+_OF_NO_ACCOUNT = re.compile(
+    r"(?:page|next|continuation|sync|cancel\w*|csrf\w*|xsrf|idempotency)[_.-]?token\Z"
+    r"|(?:public|pub|publishable|site|gpg|cache|idempotency|partition|object)_key\Z"
 )
+_QUOTED = r"(?P<quote>\\?[\"'])(?P<quoted>[^\n\"'`\\]{8,4096}+)(?P=quote)"
+_BARE = rf"(?P<bare>{_VALUE}{{8,4096}}+)(?![(\[{{<])"
+_GIVEN = rf"(?:{_QUOTED}|{_BARE})"
+_COLOUR = r"(?:\x1b\[[0-9;]*[mK]){0,4}"
+_REST = r"(?P<rest>[a-z0-9_.-]{0,16}?)"
+# What may stand between a name and its value, and what must then stand before the name.
+_ASSIGNMENTS = [
+    (re.compile(_REST + between, re.IGNORECASE | re.ASCII), re.compile(rf"{before}\Z") if before else None)
+    for between, before in {
+        rf"{_COLOUR}(?:\\?[\"']\]?)?[ \t]{{0,20}}(?::=|=>|[=:])[ \t]{{0,20}}{_GIVEN}": "",
+        rf": ?[\w\[\]| ]{{3,24}}= ?{_QUOTED}": "",  # With a type.
+        rf"[\"'], ?{_QUOTED}\)": r"\( ?[\"'][A-Z0-9_]+",  # define("NAME", "value")
+        rf"[\"']?,?\s{{1,40}}[\"']?value[\"']?: ?{_GIVEN}": r"[nN]ame[\"']?: ?[\"']?\w+",  # Kubernetes and ECS
+        r">(?P<bare>[^\s<>]{8,4096}+)</": r"<[\w.-]+",
+        rf" {{1,4}}{_GIVEN}": r"(?:\s--|\bENV |\blogin \S+\s+)[\w-]+",  # A flag, a Dockerfile, or .netrc
+    }.items()
+]
+# In a file of variables, a value runs to the end of its line, whatever signs it has.
+_VARIABLE = re.compile(r"(?P<rest>[A-Z0-9_]{0,16})=(?P<value>[^\s\"'`\\]{6,4096}+)(?=\r?$| +#)", re.MULTILINE)
+_VARIABLE_START = re.compile(r"(?:\A|[\s:+→-])[A-Z0-9_]+\Z")
 _LOWER = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"abcdefghijklmnopqrstuvwxyz")
-_STAND_IN = re.compile(r"(?i)x{6}|\*{3}|\.{3}|…|your[_-]|[_-]here\b|placeholder|changeme|redacted")
-_NOT_LITERAL = re.compile(r"^[$%~./@<]|\$[({]|[{}]|%[s(]|://|^[a-z]\w*(?:\.[A-Za-z_]\w*)+$|^[\w.-]+(?:/[a-z_.-]+\d?)+$")
+_STAND_IN = re.compile(
+    r"(?i)x{6}|\*{5}|^.{0,12}\*{3}.{0,12}$|\.{3}|…|your[_-]|[_-]here\b|placeholder|changeme|redacted"
+)
+_NOT_LITERAL = re.compile(
+    r"^[$%~./@<-]|\$[({]|\{.*\}|%[s(]|://|^[a-z]\w*(?:\.[A-Za-z_]\w*)+$|^[\w.-]+(?:/[a-z_.-]+\d?)+$"
+)
+_TEMPLATE = re.compile(r"\{.*\}|://|^\$\w+$|^\$\(.*\)$|\.[a-z]{2,5}$")
+_CODE = re.compile(r"[\w.]+[(\[][^!@#$%^&]*|[\w.]+[,;)]+")
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[_.-])++")
 _WORDS_AND_NUMBERS = re.compile(r"(?:[a-z]++\d{0,3}+[_.-])++[a-z]*+\d{0,3}|(?:[A-Z]++\d{0,3}+_)++[A-Z]*+\d{0,3}")
 
@@ -101,11 +133,27 @@ def _is_example(token: str) -> bool:
     )
 
 
-def _looks_secret(value: str) -> bool:
-    """Not a name, a number, a path, a reference to a variable, or a stand-in."""
-    if _STAND_IN.search(value) or _NOT_LITERAL.search(value) or not any(map(str.isalpha, value)):
+def _looks_random(value: str) -> bool:
+    """Long, and it changes between letters, capitals, digits and signs far more often than a name or a path does."""
+    if len(value) < 24 or " " in value or _TEMPLATE.search(value):
         return False
-    return not (_WORDS.fullmatch(value) or _WORDS_AND_NUMBERS.fullmatch(value))
+    kinds = [(each.islower(), each.isupper(), each.isdigit()) for each in value]
+    changes = sum(one != other for one, other in pairwise(kinds))
+    is_path = re.search(r"/[a-z]{3,}/", value) and not re.fullmatch(r"(?=.*[A-Z])[A-Za-z0-9+/=]{40,}", value)
+    return changes > len(value) / 4 and not is_path and not _is_words(value)
+
+
+def _is_words(value: str) -> bool:
+    return bool(_WORDS.fullmatch(value) or _WORDS_AND_NUMBERS.fullmatch(value))
+
+
+def _looks_secret(value: str) -> bool:
+    """Not a name, a number, a path, a sentence, a reference to a variable, or a stand-in."""
+    if _STAND_IN.search(value) or not any(map(str.isalpha, value)):
+        return False
+    if " " in value:
+        return any(re.search(r"[A-Za-z]\d+[A-Za-z]", word) and _looks_secret(word) for word in value.split())
+    return _looks_random(value) or not (_NOT_LITERAL.search(value) or _is_words(value))
 
 
 def _assigned(text: str) -> Iterator[str]:
@@ -114,12 +162,30 @@ def _assigned(text: str) -> Iterator[str]:
     for word in _NAMES:
         at = -1
         while (at := lower.find(word, at + 1)) >= 0:
-            if (found := _ASSIGNMENT.match(text, at + len(word))) is None:
-                continue
-            name = lower[max(at - 24, 0) : found.end("rest")]
-            value = found["quoted"] or found["bare"]
-            if _SECRET_NAME.search(name) and not _TOKEN_OF_NO_ACCOUNT.search(name) and _looks_secret(value):
-                yield value
+            for name_end, value, is_variable in _values(text, at + len(word)):
+                start = max(at - 24, 0)
+                name = lower[start:name_end]
+                if _OF_NO_ACCOUNT.search(name):
+                    continue
+                if _SECRET_NAME.search(name):
+                    is_phrase = is_variable and len(value) >= 16 and value.isalpha() and not _STAND_IN.search(value)
+                    is_secret = is_phrase or _looks_secret(value)
+                else:
+                    is_secret = bool(_KEY_VARIABLE.search(text[start:name_end])) and _looks_random(value)
+                if is_secret:
+                    yield value
+                    break
+
+
+def _values(text: str, at: int) -> Iterator[tuple[int, str, bool]]:
+    """For a name that goes on at `at`: its end, what may be its value, and whether it is a line of variables."""
+    before = text[max(at - 100, 0) : at]
+    found = _VARIABLE.match(text, at)
+    if found and _VARIABLE_START.search(before) and not _CODE.fullmatch(found["value"]):
+        yield found.end("rest"), found["value"], True
+    for assignment, opening in _ASSIGNMENTS:
+        if (found := assignment.match(text, at)) and (opening is None or opening.search(before)):
+            yield found.end("rest"), found["quoted" if found.groupdict().get("quoted") else "bare"], False
 
 
 def _private_keys(text: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from checkrein import Call, Duration, Pause, Policy, Reply, Retry, ShellCommand, Stop, ToolCall, shell_commands
+from checkrein_policies.command_globs import fits_as_written, may_fit
 
 Action = Literal["allow", "deny", "ask"]
 
@@ -52,8 +53,7 @@ class Rule(BaseModel):
 
     def fits_command(self, command: ShellCommand) -> bool:
         assert self.command is not None
-        texts = (command.text, " ".join([command.program, *command.words[1:]]))
-        return any(fnmatchcase(text, self.command) or fnmatchcase(f"{text} ", self.command) for text in texts)
+        return (fits_as_written if self.action == "allow" else may_fit)(command, self.command)
 
 
 class _Ruling(NamedTuple):
@@ -93,6 +93,10 @@ class ToolRules(Policy):
             return None
         made, ruling = next(reversed(asked.items()))
         shown = "\n".join(f"{each.name}: {_shortened(each.arguments)}" for each in reversed(asked))
+        whole = {each.arguments for each in asked}
+        # The person must see what they approve, also if it comes at the end of a long script.
+        cut = [r.subject for each, r in rulings if r.action == "ask" and len(each.arguments) > _LONGEST_SHOWN]
+        shown += "".join(f"\nIt has: {_shortened(subject)}" for subject in dict.fromkeys(cut) if subject not in whole)
         otherwise = self._denial(call, made, ruling, "needs a person's approval, and did not get it")
         detail = f"the model wants to call {_name(made)}, which needs approval by {ruling.by}\n{shown}"
         return Pause("tool_call_needs_approval", detail, otherwise=otherwise, wait=self.wait)

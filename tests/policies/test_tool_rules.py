@@ -172,3 +172,78 @@ def test_with_no_answer_the_call_is_denied(host, model):
     assert not Agent(proxy.base_url("s"), tools=BASH).hear("Go.").call().calls
     assert proxy.session("s")["stop_reason"] == "tool_call_denied"
     assert [event["result"] for event in proxy.events("s", "pause")] == ["", "timed_out"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bash +x -c 'rm x'",
+        "echo 'rm x' | bash /dev/stdin",
+        "source /dev/stdin <<< 'rm x'",
+        "echo 'rm x' | xargs -I{} sh -c '{}'",
+        "echo 'rm x' | sudo -s",
+        "sudo -i <<EOF\nrm x\nEOF",
+        "echo 'rm x' | at now",
+        "env -S'rm x'",
+        "su --command='rm x'",
+        "parallel -j 2 rm ::: a b",
+        "tmux new -d -s work 'rm x'",
+        "tmux send-keys -t work 'rm x' Enter",
+        "git submodule foreach --recursive rm x",
+        "aws-vault exec prod -- rm x",
+        "op run -- direnv exec . caffeinate gtimeout 5 rm x",
+    ],
+)
+def test_a_command_that_another_program_runs_is_found(command):
+    assert verdict(NO_RM, {"command": command}) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("glob", "fitting", "others"),
+    [
+        (
+            "git push *",
+            ["git -C app push", "git --no-pager -c a=b push origin", "git $ACTION", "git -C app $(echo push)"],
+            ["git stash push", "git commit -m push", "git -C app log", "git log $REV", "git -C $DIR status"],
+        ),
+        ("git push", ["git -C app push"], ["git push --dry-run"]),
+        ("git push --force*", ["git push origin main --force", "git push -u --force-with-lease"], ["git push -u x"]),
+        ("rm -rf *", ["rm -fr x", "rm -r -f x", "rm x -rf", "rm -vrf x"], ["rm -f x", "rm $file", "ls -rf"]),
+        ("rm -rf /*", ["rm -fr /etc", "rm -rf $DIR/"], ["rm -rf build"]),
+        ("kubectl delete *", ["kubectl -n prod delete pod x"], ["kubectl -n prod get pod delete"]),
+        ("terraform destroy*", ["terraform -chdir=prod destroy"], ["terraform plan -destroy"]),
+        ("find * -delete*", ["find . -delete"], ["find . -type l -depth"]),
+    ],
+)
+def test_a_denial_holds_however_the_options_are_written(glob, fitting, others):
+    found = {line: verdict([{"command": glob, "action": "deny"}], {"command": line}) for line in fitting + others}
+    assert found == dict.fromkeys(fitting, "deny") | dict.fromkeys(others, "allow")
+
+
+@pytest.mark.parametrize("command", ["git -c core.pager=x log", "git $ACTION"])
+def test_a_rule_that_allows_fits_only_as_it_is_written(command):
+    assert verdict([{"command": "git log *", "action": "allow"}], {"command": command}, default="deny") == "deny"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("write_stdin", {"session_id": 1, "chars": "rm x\n"}, "deny"),
+        ("write_stdin", {"session_id": 1, "chars": "y\n"}, "allow"),
+        ("write_stdin", {"session_id": 1, "chars": "\x03"}, "allow"),
+        ("type", {"keystrokes": "rm x\n"}, "deny"),
+        ("execute_code", {"language": "bash", "code": "rm x"}, "deny"),
+        ("execute_code", {"language": "python", "code": "print(1)"}, "allow"),
+        ("shell", {"action": {"commands": ["rm x"]}}, "deny"),
+        ("run_in_terminal", {"line": "rm x"}, "deny"),
+        ("KillShell", {"shell_id": "rm"}, "allow"),
+    ],
+)
+def test_a_command_is_found_in_other_tools_arguments(name, arguments, expected):
+    assert verdict(NO_RM, arguments, name) == expected
+
+
+def test_a_person_is_shown_the_command_at_the_end_of_a_long_script():
+    replies = [assistant("", ("bash", {"command": f"echo {'x' * 2_000}; git push --force"}))]
+    result = run(ToolRules(rules=ASK_TO_PUSH), [user("Go.")], tools=[tool("bash")], replies=replies, approve=True)
+    assert "git push --force" in result.pauses[0].detail

@@ -46,6 +46,17 @@ def test_an_issued_key_works_and_is_kept_nowhere(gateway, model, way, caplog):
     assert key[4:] not in everything
 
 
+def test_refused_keys_are_counted_by_their_cause(gateway):
+    proxy = gateway()
+    revoked, expired = issue(proxy, "ana"), issue(proxy, "ben", expires="1d")
+    proxy.admin("/keys/ana/revoke", {})
+    proxy.reservations.store.clock = lambda: time.time() + 2 * DAY
+    for key in (revoked, expired, expired, "a-stranger"):
+        ask(proxy, key)
+    causes = ("revoked", "expired", "unknown")
+    assert [proxy.metric("refusals_total", policy="keys", code=f"key_{cause}") for cause in causes] == [1, 2, 1]
+
+
 def test_a_caller_reads_its_own_limits_and_no_other(gateway, model):
     model.script = Turn("Hello.", input=90, output=10)
     proxy = gateway(

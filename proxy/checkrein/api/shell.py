@@ -171,6 +171,8 @@ class _Walk:
                 self.complete = False
         if program in (*SHELLS, "source", ".") and any(word.startswith("<(") for word in words[1:2]):
             self.complete = False
+        if "{}" in inner:  # `xargs` or `find` fills in the whole line.
+            self.complete = False
         if _COMPUTED.search(program) or (words[0].startswith(("$", "`")) and "/" not in words[0]):
             self.complete = False
         self.commands.append(
@@ -330,5 +332,9 @@ def _stray_arguments(redirects: Sequence["Node"]) -> list["Node"]:
 
 def _runs_its_input(program: str, arguments: Words) -> bool:
     if program in SHELLS:
-        return "-s" in arguments or not without_options(arguments, "-o -O")
-    return program in ("ssh", "su")
+        return "-s" in arguments or without_options(arguments, "-o -O")[:1] in ((), ("/dev/stdin",))
+    if program in ("source", "."):
+        return arguments[:1] == ("/dev/stdin",)
+    if program in ("sudo", "doas"):
+        return bool({"-s", "-i", "--shell", "--login"} & set(arguments))
+    return program in ("ssh", "su", "at", "batch", "parallel")

@@ -6,11 +6,13 @@ import time
 
 from checkrein.api.history import ToolCall
 from checkrein.api.shell import MAX_CHARACTERS, ShellCommand, ShellLine, parse_shell, parsing_deadline
+from checkrein.api.shell_wrappers import SHELLS
 from checkrein.digests import parsed_arguments
 
 _MAX_LINES = 50
 _UNREADABLE = ShellLine((), complete=False)
-_COMMAND_ARGUMENTS = ("command", "cmd", "commands", "command_line", "commandline", "shell_command")
+_COMMAND_ARGUMENTS = ("command", "cmd", "commands", "command_line", "commandline", "shell_command", "keystrokes")
+_ONLY_A_SHELL = re.compile(r"(?i)(?:bash|shell|terminal)\Z")
 _SHELL_TOOL = re.compile(r"(?i)bash|shell|terminal|command|(?<![a-z])(?:z?sh|cmd|exec|execute|run)\Z")
 # A notebook runs a line that begins with `!` in a shell, and `%cd` and `%pip` much as a shell would.
 _NOTEBOOK_LINE = re.compile(r"(?m)^[ \t]*(?:!|%(?=(?:cd|pip|conda|env|cat|ls)\b))(?=[\w./])((?:.*\\\n)*.*)")
@@ -35,7 +37,7 @@ def shell_commands(call: ToolCall) -> ShellLine | None:
             return _UNREADABLE if is_shell else None
         arguments = call.arguments
     if isinstance(arguments, dict):
-        lines = _in_arguments(arguments, is_shell)
+        lines = _in_arguments(arguments, is_shell) or _in_other_arguments(call.name, arguments)
     elif isinstance(arguments, list):
         lines = _in_value(arguments, are_lines=False) if is_shell else []
     else:
@@ -68,6 +70,21 @@ def _in_arguments(arguments: dict[str, object], is_shell: bool) -> _Lines:
         elif name in ("code", "script", "input") and isinstance(value, str):
             lines += _in_text(value, is_shell and name != "code")
     return lines
+
+
+def _in_other_arguments(tool: str, arguments: dict[str, object]) -> _Lines:
+    """What Codex types into a running shell, code that is marked as a shell's, and a shell's only argument."""
+    typed, code = arguments.get("chars"), arguments.get("code")
+    if "stdin" in tool and isinstance(typed, str):
+        return [typed] if typed.strip() and typed.strip()[0].isprintable() else []
+    if isinstance(code, str) and str(arguments.get("language")).lower() in (*SHELLS, "shell"):
+        return [code]
+    if not _ONLY_A_SHELL.search(tool):
+        return []
+    if isinstance(action := arguments.get("action"), dict):
+        return _in_arguments(action, is_shell=True)
+    texts = [value for name, value in arguments.items() if isinstance(value, str) and not name.lower().endswith("id")]
+    return [*texts] if len(texts) == 1 else []
 
 
 def _in_value(value: object, *, are_lines: bool, depth: int = 0) -> _Lines:

@@ -45,11 +45,19 @@ _WRAPPERS: dict[str, _Syntax] = {
         for verb in ("exec", "run")
     },
     "sudo": _Syntax("-u --user -g --group -h --host -p --prompt -C -D --chdir -R -T -U -r -t"),
+    "caffeinate": _Syntax("-t -w"),
+    "direnv exec": _Syntax(operands=1),
+    "aws-vault exec": _Syntax("-d --duration --region", operands=1),
+    **dict.fromkeys(["op run", "doppler run", "dotenv run"], _Syntax("--env-file -p --project -c --config")),
+    "parallel": _Syntax("-j --jobs -n -N -a", joins=True),
+    "git submodule foreach": _Syntax(joins=True),
+    **dict.fromkeys(["tmux new", "tmux new-session", "tmux new-window"], _Syntax("-s -n -c -t -x -y", joins=True)),
+    "tmux send-keys": _Syntax("-t", joins=True),
     "doas": _Syntax("-u -C"),
     "env": _Syntax("-u --unset -C --chdir"),
     "exec": _Syntax("-a"),
     "time": _Syntax("-f --format -o --output"),
-    "timeout": _Syntax("-s --signal -k --kill-after", operands=1),
+    **dict.fromkeys(["timeout", "gtimeout"], _Syntax("-s --signal -k --kill-after", operands=1)),
     "nice": _Syntax("-n --adjustment"),
     "ionice": _Syntax("-c -n"),
     "stdbuf": _Syntax("-i -o -e"),
@@ -105,6 +113,7 @@ def wrapped(words: Words) -> list[Words | str]:
     """What this command runs in its turn: commands, each as its words, or shell lines."""
     program, arguments = program_name(words[0]), words[1:]
     if program in SHELLS:
+        arguments = tuple(re.sub(r"^\+(?=[A-Za-z]+$)", "-", word) for word in arguments)  # `+x` is an option too.
         line = without_options(arguments, "-o -O --rcfile --init-file")
         options = arguments[: len(arguments) - len(line)]
         return [line[0]] if line and any(re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", word) for word in options) else []
@@ -115,9 +124,11 @@ def wrapped(words: Words) -> list[Words | str]:
     if program == "command" and arguments[:1] in (("-v",), ("-V",)):
         return []
     if option := _LINE_OPTIONS.get(program):
-        for at, word in enumerate(arguments[:-1]):
-            if option.fullmatch(word):
+        for at, word in enumerate(arguments):
+            if option.fullmatch(word) and arguments[at + 1 :]:
                 return [" ".join(arguments[at + 1 :])]
+            if (joined := re.match(r"(--[a-z-]+)=|(-S)(?=.)", word)) and option.fullmatch(joined[1] or joined[2]):
+                return [" ".join([word[joined.end() :], *arguments[at + 1 :]])]
     if program not in _FIRST_WORDS:
         return []
     name = program

@@ -22,6 +22,7 @@ class Callers:
     def __init__(self, runtime: Runtime) -> None:
         self._settings = runtime.settings
         self._reservations = runtime.reservations
+        self._metrics = runtime.metrics
         self._configured = {key_hash(key.key): Caller(key.name, key.team) for key in runtime.settings.keys}
         self._issued: dict[str, tuple[IssuedKey, float]] = {}
         """With when the store was asked."""
@@ -30,14 +31,16 @@ class Callers:
         if not self._settings.requires_keys:
             return Caller()
         cause = "This proxy needs one of its own `keys`, or an issued one, as the API key."
+        state = "unknown"
         for key in _offered_keys(request):
             if caller := self._configured.get(hashed := key_hash(key)):
                 return caller
             if self._settings.admin.issue_keys and key.startswith(PREFIX) and (issued := await self._look_up(hashed)):
-                if issued.state(self._reservations.store.clock()) == "active":
+                if (state := issued.state(self._reservations.store.clock())) == "active":
                     return Caller(issued.name, issued.team)
                 ended = "was revoked" if issued.revoked else "expired"
                 cause = f"This key {ended} at {format_time(issued.revoked or issued.expires or 0)}. Ask for a new one."
+        self._metrics.refusal("keys", f"key_{state}")
         raise ProxyError(401, "invalid_api_key", cause)
 
     async def _look_up(self, hashed: str) -> IssuedKey | None:
