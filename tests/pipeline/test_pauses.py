@@ -262,6 +262,22 @@ def test_a_resume_with_no_grant_spends_nothing_and_waits_on(host, model, start):
     assert said.result().text.startswith("Over") and len(model.calls) == 1
 
 
+def test_the_command_for_a_time_budget_lets_the_call_go_on_however_long_it_waited(host, model, start, monkeypatch):
+    with Receiver() as receiver:
+        hook = {"use": "webhook", "url": receiver.hook}
+        proxy = host(policies=[{"use": "budget", "duration": 60}, hook], stop={**WAIT, "wait": "1h"})
+        agent, late = after_one_call(proxy, model), 100
+        monkeypatch.setattr(proxy.reservations.store, "clock", lambda: time.time() + late)
+        said = start(agent.call)
+        seconds = int(
+            wait_until(lambda: [each for each in receiver.events if "command" in each])[0]["command"].split()[-1]
+        )
+        late = 3_000
+        proxy.admin("/sessions/s/resume", {"duration": seconds})
+        wait_until(lambda: said.done() or len(results(proxy)) > 2)
+        assert results(proxy) == ["", "approved"] and said.result().text == "Done."
+
+
 def test_a_loop_goes_on_after_a_resume(host, model, start):
     model.script = [*[SEARCH] * 6, Turn("Done.")]
     proxy = host(policies=["loops"], stop=WAIT)

@@ -8,6 +8,7 @@ from checkrein import Adjust, Pause, Policy, Refuse
 from checkrein.testing import Trial, run, step, tool, user
 from checkrein_policies.budget import Budget
 from tests.cli.conftest import cli as cli
+from tests.docs.test_docs import ROOT, blocks
 from tests.support.agent import APIS, ERRORS, Agent
 from tests.support.model import Turn
 from tests.support.model_formats import declared_tools
@@ -128,3 +129,9 @@ def test_in_a_trial_a_stop_that_waits_is_not_lifted(approve):
     trial.send(ONE_STEP[:1])
     result = trial.send(ONE_STEP, approve=approve)
     assert result.stop.reason == "call_budget_exceeded" and len(result.pauses) == 1
+
+
+def test_the_example_in_the_page_on_pausing_runs():
+    names = {}
+    exec(*blocks(ROOT / "docs" / "pausing.md", "python"), names)
+    names["test_a_run_on_opus_needs_approval"]()

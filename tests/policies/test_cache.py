@@ -38,7 +38,8 @@ def test_each_call_reads_all_of_the_one_before_from_the_cache(host, model, api, 
     assert [event["action"] for event in proxy.events("s", "edit")] == ["cache_marks"]
 
 
-def test_an_hour_outlasts_a_long_step_and_is_charged_at_its_own_price(host, model):
+@pytest.mark.parametrize("api", ["messages", "chat", "responses"])
+def test_an_hour_outlasts_a_long_step_and_is_charged_at_its_own_price(host, model, api):
     model.script = provider = BillingProvider(searching(1))
     proxy = host(policies=[{"use": "cache", "ttl": "1h"}])
 
@@ -46,7 +47,7 @@ def test_an_hour_outlasts_a_long_step_and_is_charged_at_its_own_price(host, mode
         provider.cache.skipped += 1_800
         return "Found."
 
-    Agent(proxy.base_url("s"), "messages", model=SONNET, system=words(1_500)).hear("Find it.").run(slow_tool)
+    Agent(proxy.base_url("s"), api, model=SONNET, system=words(1_500)).hear("Find it.").run(slow_tool)
     assert provider.bills[1].cache_read == provider.bills[0].long_cache_write > 1_500
     assert proxy.session("s")["usd"] == pytest.approx(provider.usd)
 
@@ -118,6 +119,23 @@ def test_a_tools_result_is_marked_in_the_form_that_the_provider_takes(host, mode
     assert marks(result) == 1 and ("cache_control" in result) == is_on_message
 
 
+@pytest.mark.parametrize(("name", "mark"), [(SONNET, {"type": "ephemeral"}), ("gpt-5", None)])
+def test_on_responses_only_claude_gets_the_one_mark_for_the_whole_request(host, model, name, mark):
+    Agent(host(policies=CACHE).base_url(), "responses", model=name).hear(words(2_000)).call()
+    assert model.calls[0].body.get("cache_control") == mark and marks(model.calls[0].body) == bool(mark)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+def test_through_litellm_openrouter_gets_each_mark_on_a_part(host, model, api):
+    model.script, name = searching(1), "openrouter/anthropic/claude-sonnet-4.5"
+    proxy = host(policies=CACHE, upstreams=[{"litellm": {"api_base": model.url}, "api_key": "test", "models": name}])
+    Agent(proxy.base_url(), api, model=name, system=words(1_500)).hear("Find it.").run()
+    system, asked, _, result = model.calls[-1].history
+    assert [marks(message["content"]) for message in (system, asked, result)] == [1, 1, 1]
+    assert marks(model.calls[-1].body) == 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("api", ["chat", "messages", "responses"])
 def test_the_marks_reach_claude_through_litellm(host, model, api):
@@ -129,3 +147,6 @@ def test_the_marks_reach_claude_through_litellm(host, model, api):
     bills = provider.bills
     assert [bill.cache_read for bill in bills[1:]] == [bill.all_input for bill in bills[:-1]]
     assert proxy.session("s")["usd"] == pytest.approx(provider.usd)
+    result = model.calls[-1].history[-1]["content"][-1]
+    assert (result["type"], marks(result), marks(result["content"])) == ("tool_result", 1, 0)
+    assert "cache_control" not in model.calls[-1].body and marks(model.calls[-1].body) == 4
