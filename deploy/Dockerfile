@@ -9,10 +9,11 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 COPY requirements.lock ./
 RUN python -m venv --without-pip /opt/checkrein \
     && python -m pip --python /opt/checkrein/bin/python install --no-deps --requirement requirements.lock
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md requirements-dev.lock ./
 COPY proxy proxy
 COPY policies policies
-RUN python -m pip --python /opt/checkrein/bin/python install --no-deps . \
+# The extra for traces is not in requirements.lock, so it gets the versions that the tests run with.
+RUN python -m pip --python /opt/checkrein/bin/python install --constraint requirements-dev.lock ".[otel]" \
     && /opt/checkrein/bin/checkrein check
 
 FROM ${BASE}

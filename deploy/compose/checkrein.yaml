@@ -2,6 +2,7 @@ listen: 0.0.0.0:4141
 admin:
   listen: 0.0.0.0:9464
   token: ${CHECKREIN_ADMIN_TOKEN}
+  issue_keys: true
 store: redis://redis:6379/0
 upstreams:
   - name: openai

@@ -154,3 +154,66 @@ tests:
             exp_annotations:
               summary: checkrein at gateway:9464 can't be scraped
               description: If it is down, the agents that use it can't reach their provider.
+
+  - name: an upstream that keeps failing fires, with a fallback or without, and one that is no longer called does not
+    interval: 1m
+    input_series:
+      - {series: 'checkrein_upstream_failing{namespace="a", pod="one", upstream="main"}', values: 1x20}
+      - {series: 'checkrein_upstream_failing{namespace="a", pod="two", upstream="main"}', values: 1x20}
+      - {series: 'checkrein_upstream_failing{namespace="a", pod="one", upstream="idle"}', values: 1x20}
+      - {series: 'checkrein_failovers_total{namespace="a", upstream="main", fallback="spare"}', values: 0+2x20}
+      - {series: 'checkrein_failovers_total{namespace="a", upstream="idle", fallback="spare"}', values: 0 1x20}
+      - {series: 'checkrein_upstream_failing{namespace="c", upstream="main"}', values: 1x20}
+      - {series: 'checkrein_failovers_total{namespace="c", upstream="main", fallback="spare"}', values: 0 1x5 2x5 3x5}
+      - {series: 'checkrein_upstream_failing{namespace="b", upstream="only"}', values: 1x20}
+      - {series: 'checkrein_upstream_failing{namespace="b", upstream="well"}', values: 0x20}
+      - {series: 'checkrein_requests_total{namespace="b", outcome="failed"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: CheckreinUpstreamFailing, eval_time: 9m}
+      - alertname: CheckreinUpstreamFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, upstream: main}
+            exp_annotations:
+              summary: The upstream main keeps failing
+              description: &moved Its calls go to its fallbacks, if it has any, at their prices and without the prompt cache.
+          - exp_labels: {severity: warning, namespace: c, upstream: main}
+            exp_annotations: {summary: The upstream main keeps failing, description: *moved}
+          - exp_labels: {severity: warning, namespace: b, upstream: only}
+            exp_annotations: {summary: The upstream only keeps failing, description: *moved}
+      - alertname: CheckreinFailingOver
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, upstream: main, fallback: spare}
+            exp_annotations:
+              summary: Calls keep moving from main to spare
+              description: The dashboard's panel Failovers has the causes.
+
+  - name: a paused call fires unless it is answered at once
+    interval: 1m
+    input_series:
+      - {series: 'checkrein_paused_calls{namespace="slow"}', values: 0 1x5 0}
+      - {series: 'checkrein_paused_calls{namespace="quick"}', values: 0 0 0 1 1 0 0 0}
+    alert_rule_test:
+      - alertname: CheckreinCallWaiting
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: slow}
+            exp_annotations:
+              summary: A call is waiting for a person's answer
+              description: "`checkrein sessions list --state paused` finds it. Answer there or on the page, before its wait ends."
+      - {alertname: CheckreinCallWaiting, eval_time: 7m}
+
+  - name: a job that keeps using an expired key fires, and one try of a denied model does not
+    interval: 1m
+    input_series:
+      - {series: 'checkrein_refusals_total{policy="keys", code="key_expired"}', values: 1+1x20}
+      - {series: 'checkrein_refusals_total{policy="models", code="model_not_allowed"}', values: 1 2x20}
+    alert_rule_test:
+      - alertname: CheckreinCallsRefused
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: keys, code: key_expired}
+            exp_annotations:
+              summary: "keys keeps refusing calls: key_expired"
+              description: A job may be using a key that has ended or a model that it may not, or be far above its rate.

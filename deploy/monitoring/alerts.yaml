@@ -61,6 +61,46 @@ groups:
           summary: "The provider refuses {{ $value | humanizePercentage }} of calls to {{ $labels.model }}"
           description: Its errors reach the agents unchanged. Look at the key, the quota and the provider's status.
 
+      # The gauge stays at 1 until a call succeeds, so an upstream that nobody calls any more must not fire for ever.
+      # One that fails is tried again only every five minutes, hence the longer window for failovers.
+      - alert: CheckreinUpstreamFailing
+        expr: |
+          max by (namespace, upstream) (checkrein_upstream_failing) == 1
+          and (
+            sum by (namespace, upstream) (rate(checkrein_failovers_total[8m])) > 0
+            or on (namespace, upstream)
+            max by (namespace, upstream) (checkrein_upstream_failing) and on (namespace)
+              sum by (namespace) (rate(checkrein_requests_total{outcome=~"failed|provider_error"}[5m])) > 0
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The upstream {{ $labels.upstream }} keeps failing"
+          description: Its calls go to its fallbacks, if it has any, at their prices and without the prompt cache.
+
+      - alert: CheckreinFailingOver
+        expr: sum by (namespace, upstream, fallback) (increase(checkrein_failovers_total[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls keep moving from {{ $labels.upstream }} to {{ $labels.fallback }}"
+          description: The dashboard's panel Failovers has the causes.
+
+      - alert: CheckreinCallWaiting
+        expr: sum by (namespace) (checkrein_paused_calls) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A call is waiting for a person's answer
+          description: "`checkrein sessions list --state paused` finds it. Answer there or on the page, before its wait ends."
+
+      - alert: CheckreinCallsRefused
+        expr: sum by (namespace, policy, code) (rate(checkrein_refusals_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy }} keeps refusing calls: {{ $labels.code }}"
+          description: A job may be using a key that has ended or a model that it may not, or be far above its rate.
+
       - alert: CheckreinSlow
         expr: histogram_quantile(0.95, sum by (namespace, le) (rate(checkrein_overhead_seconds_bucket[5m]))) > 0.25
         for: 15m

@@ -55,7 +55,7 @@ _PLACED = [
     re.compile(r"://(?P<value>[A-Za-z0-9]{32,})(?::[\w-]*)?@\w"),
     re.compile(r"sig=(?<=[?&;]sig=)(?P<value>[A-Za-z0-9%]{43,})"),
     re.compile(r"curl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[^\s:]{1,100}:(?P<value>[^\s\"'`\\]{8,200})"),
-    re.compile(r"mysql\w* [^\n]{0,200}?(?<= )-p[\"']?(?P<value>[^\s\"'`\\]{8,200})"),
+    re.compile(r"mysql\w{0,10} [^\n]{0,200}?(?<= )-p[\"']?(?P<value>[^\s\"'`\\]{8,200})"),
 ]
 _NAMES = ("secret", "token", "pass", "pwd", "key", "credential", "auth")
 _STAGE = r"(?:[_.-]?(?:\d+|prod|production|staging|dev|test|live|old|new|backup|value))?"

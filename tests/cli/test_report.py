@@ -136,6 +136,8 @@ def test_a_backup_of_a_live_store_restores_its_spend_and_stops(host, model, cli,
     cli("store", "backup", "backup.db", "--config", proxy.config)
     assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.glob("*backup*")] == [("backup.db", 0o600)]
 
+    assert "in use" in cli("store", "restore", "backup.db", "--replace", "--config", proxy.config, status=2).stderr
+
     # The store that is restored has later calls, in the log that a crash left behind.
     Agent(proxy.base_url("later")).hear("Find it.").call()
     for suffix in ("", "-wal"):

@@ -4,9 +4,11 @@ import openai
 import pytest
 
 from tests.deploy.local import CALLER_KEY, PROVIDER_KEY, from_kubernetes
-from tests.deploy.manifests import objects
+from tests.deploy.manifests import containers, objects, pod_template
 from tests.deploy.runaway import CALLS, costly_model, run_agent
 from tests.support.model import ScriptedModel
+from tests.support.otlp import Receiver
+from tests.support.proxy import wait_until
 from tests.support.services import RedisServer
 
 pytestmark = pytest.mark.services
@@ -60,3 +62,22 @@ def test_two_replicas_stop_one_run_and_are_alive_but_not_ready_without_redis(mod
         redis.start()
         assert any(one.passes(probes[-1]) for _ in range(3))
     assert not (one.root / "home").exists(), "it wrote outside its mounts, which a read-only root would refuse"
+
+
+def test_a_key_that_is_issued_in_the_pod_works_and_its_calls_are_traced(model, tmp_path):
+    with RedisServer(tmp_path) as redis, Receiver() as receiver:
+        values = {"issueKeys": True, "config": {"keys": []}, "otel": {"endpoint": receiver.url}}
+        given = objects("chart", tmp_path, values)
+        with from_kubernetes(given, tmp_path / "pod", model.url, redis.url, OTEL_BSP_SCHEDULE_DELAY="50") as pod:
+            added = pod.exec("checkrein", "keys", "add", "ana", "--team", "web")
+            assert "token budget is used up" in run_agent(pod.url, key=added.stdout.strip()), added.stderr
+            wait_until(lambda: sum(span.kind == "CLIENT" for span in receiver.spans) == CALLS)
+            with pytest.raises(openai.AuthenticationError):
+                run_agent(pod.url, key=CALLER_KEY)
+
+
+def test_the_receivers_headers_come_from_the_secret(tmp_path):
+    given = objects("chart", tmp_path, {"otel": {"headersSecretKey": "otel-headers"}})
+    source = {"secretKeyRef": {"name": "checkrein", "key": "otel-headers"}}
+    variables = containers(pod_template(given))["checkrein"]["env"]
+    assert {"name": "OTEL_EXPORTER_OTLP_HEADERS", "valueFrom": source} in variables

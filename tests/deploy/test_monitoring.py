@@ -7,6 +7,7 @@ import subprocess
 import time
 import urllib.parse
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +17,8 @@ from tests.deploy.cluster import answers
 from tests.deploy.local import CALLER_KEY, from_compose, moved
 from tests.deploy.manifests import DEPLOY, compose_services
 from tests.deploy.runaway import CALLS, INPUT, OUTPUT, TOKENS, costly_model, run_agent
-from tests.support.model import ScriptedModel
+from tests.support.model import ScriptedModel, Turn
+from tests.support.proxy import Proxy, wait_until
 from tests.support.services import RedisServer, Service, free_port, program
 
 pytestmark = pytest.mark.services
@@ -29,6 +31,7 @@ QUERIES = {
 }
 # What Grafana would put in. The namespace is "All", which must also match series that have none.
 VARIABLES = {"$namespace": DASHBOARD["templating"]["list"][1]["allValue"], "$__rate_interval": "5m", "$__range": "5m"}
+OF_A_BAD_DAY = ("Refusals", "Paused calls", "Failovers", "Failing upstreams")
 COLOURED = "Exit code 1\n" + "\x1b[32mIt is sunny.\x1b[0m\n" * 20  # something for tool_output to save
 
 
@@ -94,6 +97,51 @@ def stack(tmp_path_factory):
         yield SimpleNamespace(services=services, proxy=proxy, prometheus=prometheus, at_first=at_first)
 
 
+@pytest.fixture(scope="module")
+def bad_day(tmp_path_factory):
+    """The Prometheus of a gateway whose first upstream is down, that refuses calls, and where one call waits."""
+    folder = tmp_path_factory.mktemp("bad-day")
+    policies = [
+        {"use": "models", "deny": ["gpt-5"]},
+        {"use": "rate", "calls": 1, "per": "1h", "max_wait": 0, "scope": "key", "keys": ["busy"]},
+        {"use": "tool_rules", "rules": [{"tool": "deploy", "action": "ask"}]},
+    ]
+
+    def script(request):
+        return Turn(calls=[("deploy", {})]) if "Deploy" in request.text else Turn("Hello.")
+
+    def call(key, text="Hi.", model="gpt-4o-mini"):
+        body = {"model": model, "messages": [{"role": "user", "content": text}]}
+        return proxy.http.post(f"{proxy.base_url('s')}/chat/completions", json=body, headers={"api-key": key})
+
+    with ScriptedModel(Turn(status=503)) as down, ScriptedModel(script) as spare, ThreadPoolExecutor(1) as pool:
+        fallback = {"upstream": "spare", "model": "gpt-4o-mini"}
+        upstreams = [
+            {"name": "main", "url": down.url, "api_key": "sk-main", "fallbacks": [fallback]},
+            {"name": "spare", "url": spare.url, "api_key": "sk-spare", "models": ["spare"]},
+        ]
+        with Proxy(folder, upstreams=upstreams, policies=policies, admin={"issue_keys": True}) as proxy:
+            ana, busy = (proxy.admin("/keys", {"name": name})["key"] for name in ("ana", "busy"))
+            service, scraped = compose_services(folder)["prometheus"], SimpleNamespace(admin=proxy.admin_url)
+            with Prometheus(service, tmp_path_factory.mktemp("prometheus"), scraped) as prometheus:
+                call(busy)
+                for _ in range(2):
+                    replies = [call(ana), call(ana, model="gpt-5"), call(busy), call("a-stranger")]
+                    assert [reply.status_code for reply in replies] == [200, 403, 429, 401]
+                    prometheus.wait_for_a_scrape()
+                # A failing upstream is left alone for some seconds, and a counter must grow to show an increase.
+                for _ in range(30):
+                    prometheus.wait_for_a_scrape()
+                    before = len(down.calls)
+                    if call(ana).is_success and len(down.calls) > before:
+                        break
+                pool.submit(call, ana, "Deploy.")
+                wait_until(lambda: proxy.metric("paused_calls"))
+                prometheus.wait_for_a_scrape()
+                yield prometheus
+                proxy.admin("/sessions/ana:s/approve", {})
+
+
 def test_promtool_accepts_the_rules_and_their_unit_tests_cover_every_alert():
     assert "SUCCESS" in promtool("check", "rules", MONITORING / "alerts.yaml")
     assert "SUCCESS" in promtool("test", "rules", MONITORING / "alerts.test.yaml")
@@ -130,9 +178,9 @@ def test_the_counters_that_alerts_watch_start_at_zero(stack):
         assert {value for labels, value in stack.at_first if labels["__name__"] == f"checkrein_{name}"} == {0}, name
 
 
-def test_every_metric_that_an_alert_reads_exists(stack):
+def test_every_metric_that_an_alert_reads_exists(stack, bad_day):
     for name in set(re.findall(r"checkrein_\w+", (MONITORING / "alerts.yaml").read_text())):
-        assert stack.prometheus.query(name), name
+        assert stack.prometheus.query(name) or bad_day.query(name), name
 
 
 def test_a_stopped_run_fires_its_alert_and_no_other(stack):
@@ -141,9 +189,15 @@ def test_a_stopped_run_fires_its_alert_and_no_other(stack):
     assert expected.items() <= labels.items()
 
 
+def test_the_dashboard_tells_refusals_apart(bad_day):
+    found = bad_day.query(moved(QUERIES["Refusals A"], VARIABLES))
+    assert {labels["code"] for labels, value in found if value} == {"key_unknown", "model_not_allowed", "rate_limited"}
+
+
 @pytest.mark.parametrize("panel", QUERIES)
-def test_every_query_of_the_dashboard_returns_data(panel, stack):
-    values = [value for _, value in stack.prometheus.query(moved(QUERIES[panel], VARIABLES))]
+def test_every_query_of_the_dashboard_returns_data(panel, stack, bad_day):
+    prometheus = bad_day if panel.startswith(OF_A_BAD_DAY) else stack.prometheus
+    values = [value for _, value in prometheus.query(moved(QUERIES[panel], VARIABLES))]
     assert values and all(map(math.isfinite, values))
     at_rest = panel.startswith(("Errors", "Calls in flight"))
     assert (max(values) == 0) if at_rest else (max(values) > 0)

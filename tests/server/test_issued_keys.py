@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
@@ -44,6 +45,29 @@ def test_an_issued_key_works_and_is_kept_nowhere(gateway, model, way, caplog):
     assert proxy.session("ana:s")["team"] == "lab"
     everything = f"{proxy.stored()} {caplog.text} {proxy.admin('/keys')} {list(model.calls[0].headers.items())}"
     assert key[4:] not in everything
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [({"name": ".."}, "begins with"), ({"expires": "2020-01-31"}, "future")],
+)
+def test_a_key_that_would_end_at_once_or_could_not_be_revoked_is_not_issued(gateway, fields, cause):
+    proxy = gateway()
+    with pytest.raises(AssertionError, match=cause):
+        proxy.admin("/keys", {"name": "ana", **fields})
+    assert proxy.admin("/keys")["keys"] == []
+
+
+@pytest.mark.slow
+def test_the_command_asks_for_a_unit(tmp_path):
+    done = checkrein(tmp_path, "keys", "add", "ana", "--expires", "30")
+    assert (done.returncode, done.stdout) == (2, "") and "give a unit" in done.stderr
+
+
+def test_a_number_in_the_api_is_seconds(gateway):
+    key = gateway().admin("/keys", {"name": "ana", "expires": DAY})
+    lasts = datetime.fromisoformat(key["expires"]) - datetime.fromisoformat(key["created"])
+    assert lasts.total_seconds() == pytest.approx(DAY, abs=60)
 
 
 def test_refused_keys_are_counted_by_their_cause(gateway):

@@ -27,6 +27,15 @@ config:
     - {use: budget, name: run, tokens: 500000}
     - {use: budget, name: team-day, scope: team, window: 1d, usd: 50}
 
+# Also accept the keys that `checkrein keys add` and the page issue. With `config.keys: []`, only those.
+issueKeys: false
+
+otel:
+  # Where to send traces, by OTLP over HTTP: http://collector.monitoring:4318, say. Other OTEL_* variables go in `env`.
+  endpoint: ""
+  # The entry of the Secret that holds the receiver's headers, as `name=value,name=value`.
+  headersSecretKey: ""
+
 # Your own policies, by file name, placed beside the configuration:
 #   --set-file 'policyFiles.my_rules\.py=my_rules.py'
 policyFiles: {}

@@ -17,7 +17,8 @@ from checkrein.telemetry.logs import log
 
 PREFIX = "ckr_"
 
-_NAME = re.compile(r"[\w.@-]{1,64}")
+# A name such as `..` could not stand in the path that revokes it.
+_NAME = re.compile(r"\w[\w.@-]{0,63}")
 _TEAM = re.compile(r"[\w.@ -]{1,64}")
 _FOREVER = float("inf")
 _LATEST_EXPIRY = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
@@ -86,7 +87,7 @@ def _named(transaction: Transaction, name: str) -> tuple[str, IssuedKey] | None:
 async def add_key(store: Store, name: str, team: str | None, expires: str | None, taken: Collection[str]) -> Report:
     """A name whose key has ended can have a new one, and keeps its spend. `taken` are the names in `keys`."""
     if not _NAME.fullmatch(name):
-        raise bad_request("A key's name has 1 to 64 letters, digits and _.@-")
+        raise bad_request("A key's name has 1 to 64 letters, digits and _.@-, and begins with a letter or a digit.")
     if team is not None and not (_TEAM.fullmatch(team) and team == team.strip()):
         raise bad_request("A team's name has 1 to 64 letters, digits, spaces and _.@-")
     if name in taken:

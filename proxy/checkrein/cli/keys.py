@@ -13,10 +13,18 @@ def command() -> None:
     """Issue, list and revoke callers' keys. The proxy accepts them under `admin: {issue_keys: true}`."""
 
 
+def _with_unit(_context: click.Context, _option: click.Parameter, expires: str | None) -> str | None:
+    if expires and expires.isdigit():  # Whoever writes 30 or 2027 doesn't mean seconds.
+        raise click.BadParameter("give a unit, as in 30d, or a date such as 2027-01-31.")
+    return expires
+
+
 @command.command()
 @click.argument("name")
 @click.option("--team", metavar="NAME", help="The team whose budgets it shares.")
-@click.option("--expires", metavar="WHEN", help="A duration such as 30d, or a UTC date. Default: never.")
+@click.option(
+    "--expires", metavar="WHEN", callback=_with_unit, help="A duration such as 30d, or a UTC date. Default: never."
+)
 @as_json
 @with_access(with_policies=True, may_create=True)
 async def add(access: Access, name: str, team: str | None, expires: str | None, as_json: bool) -> None:

@@ -61,6 +61,16 @@ def back_up(store: Path, target: Path, *, replace: bool = False) -> None:
         raise SetupError(f"Can't back up {store} to {target}: {_cause(error)}.") from None
 
 
+def _lock(connection: sqlite3.Connection, path: Path) -> None:
+    """Fails while a proxy has the store open, whose calls in flight would lose their reservations."""
+    try:
+        connection.executescript("PRAGMA busy_timeout = 0; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        raise SetupError(f"{path} is in use. Stop its proxies first.") from None
+
+
 def restore(backup: Path, store: Path, *, replace: bool = False) -> None:
     """Writes a backup into the store in one transaction. A copied file could have a crash's log applied to it."""
     try:
@@ -76,8 +86,7 @@ def restore(backup: Path, store: Path, *, replace: bool = False) -> None:
             with _open(store) as target:
                 if target.execute("PRAGMA page_count").fetchone() != (0,):
                     _check_owner(target, store)
-                # `backup` would wait for a lock without end.
-                target.executescript("BEGIN IMMEDIATE; ROLLBACK")
+                _lock(target, store)
                 source.backup(target)
     except (OSError, sqlite3.Error) as error:
         raise SetupError(f"Can't restore {backup} to {store}: {_cause(error)}.") from None

@@ -1,10 +1,13 @@
 {{- $admin := dict "listen" "0.0.0.0:9464" "token" "${file:/etc/checkrein/secrets/admin-token}" }}
+{{- if .Values.issueKeys }}
+{{- $_ := set $admin "issue_keys" true }}
+{{- end }}
 {{- $grace := printf "%ds" (int .Values.shutdownGraceSeconds) }}
 {{- $store := "${file:/etc/checkrein/secrets/redis-url}" }}
 {{- $fixed := dict "listen" "0.0.0.0:4141" "admin" $admin "store" $store "shutdown_grace" $grace }}
 {{- range $setting, $_ := $fixed }}
 {{- if hasKey $.Values.config $setting }}
-{{- fail (printf "config.%s is set by the chart: remove it. See secretName and shutdownGraceSeconds in values.yaml." $setting) }}
+{{- fail (printf "config.%s is set by the chart: remove it. See secretName, issueKeys and shutdownGraceSeconds in values.yaml." $setting) }}
 {{- end }}
 {{- end }}
 {{- /* Helm reads YAML 1.1, in which the webhook policy's `on` is the word for true. */}}

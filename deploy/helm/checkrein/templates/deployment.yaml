@@ -52,6 +52,14 @@ spec:
           args: [serve]
           env:
             - {name: CHECKREIN_CONFIG, value: /etc/checkrein/config/checkrein.yaml}
+            {{- with (.Values.otel).endpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            {{- end }}
+            {{- with (.Values.otel).headersSecretKey }}
+            - name: OTEL_EXPORTER_OTLP_HEADERS
+              valueFrom:
+                secretKeyRef: {name: {{ quote $.Values.secretName }}, key: {{ quote . }}}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
