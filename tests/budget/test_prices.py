@@ -354,7 +354,7 @@ def test_what_a_model_supports_is_told_only_where_the_map_tells():
     registry = ModelRegistry({})
     infos = [registry.info(name, GATEWAY) for name in ("claude-opus-5-5", "claude-haiku-4-5", "gpt-4o", "unheard-of")]
     assert [info.supports("temperature") for info in infos] == [False, True, True, None]
-    assert [info.supports("thinking") for info in infos] == [False, True, None, None]
+    assert [info.supports("thinking") for info in infos] == [False, True, False, None]
     assert [info.reasons for info in infos] == [True, True, False, True]
     assert infos[0].least_cacheable == 512
 

@@ -41,6 +41,10 @@ MAX_BUFFERED_BYTES = 256 << 20
 _LINGER_SECONDS = 0.5
 # A longer gap between two pieces of output may hide reasoning.
 _SILENCE_SECONDS = 0.25
+# A write costs more than all else that an event does. So where text comes faster than a screen could show it, the relay
+# waits this long after each, and passes on together what has come meanwhile.
+_GATHER_SECONDS = 0.008
+_RAPID_BYTES = 8_192
 _NOT_WITHOUT_THE_REST = (EventKind.ACTION, EventKind.CLOSING, EventKind.USAGE)
 
 
@@ -271,9 +275,10 @@ class StreamRelay:
             if self._converter:
                 chunk = self._converter(chunk)
             if self._text_is_flowing and not splitter.waiting and reader.take_text(chunk):
-                self._note_output()  # The fast path, which nearly all of a stream takes.
-                passing = chunk
+                # The fast path, which nearly all of a stream takes.
+                passing, is_rapid = chunk, self._note_output() < _GATHER_SECONDS / 2 or chunk.count(b"data:") > 1
             else:
+                is_rapid = False
                 passing = b"".join(self._sort(splitter.feed(chunk)))
             if guard and size >= guard.due and not reader.finished:
                 self._stop = await guard.check(reader.parsed(), size)
@@ -288,6 +293,8 @@ class StreamRelay:
                 raise _too_large()
             if self._stop:
                 return
+            if is_rapid and len(chunk) < _RAPID_BYTES:
+                await asyncio.sleep(_GATHER_SECONDS)
         if rest := splitter.rest:
             self._buffers_the_rest = True
             self._sort([rest])
@@ -304,11 +311,13 @@ class StreamRelay:
         except TimeoutError:
             return b""
 
-    def _note_output(self) -> None:
+    def _note_output(self) -> float:
+        """Returns the seconds since the last."""
         now = time.monotonic()
-        if now - self._last_output > _SILENCE_SECONDS:
-            self._silent_seconds += now - self._last_output
-        self._last_output = now
+        gap, self._last_output = now - self._last_output, now
+        if gap > _SILENCE_SECONDS:
+            self._silent_seconds += gap
+        return gap
 
     def _sort(self, events: list[bytes]) -> list[bytes]:
         """Returns the events that can go out now, and buffers the others."""

@@ -201,7 +201,6 @@ def _size(context: RequestContext, prepared: PreparedRequest, earlier: CallResul
     if prepared.last_message:
         counted += PER_MESSAGE + count_tokens(prepared.last_message.text)
     media = tuple(file for index, file in conversation.media if not prepared.history.messages[index].removed)
-    billing = wire.api.billing_options(wire.fields)
     has_side_effects = options.conversation or options.continues_once or "mcp_servers" in wire.fields
     return CallSize(
         counted=counted,
@@ -211,7 +210,7 @@ def _size(context: RequestContext, prepared: PreparedRequest, earlier: CallResul
         is_plain=not (conversation.is_partly_hidden or wire.brings_more),
         earlier=_earlier_call(prepared, earlier),
         cache_marks=wire.cache_marks,
-        billing=billing,
+        billing=wire.billing,
         output_limit=options.output_limit,
         has_own_limit=options.output_limit is not None,
         least_output=options.least_output,

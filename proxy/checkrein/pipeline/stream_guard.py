@@ -54,10 +54,13 @@ class StreamGuard:
             # A cut must not leave the client with half of a tool call.
             if (self._holds_tool_calls or not so_far.tool_calls) and (stop := await self._judge(so_far)):
                 return stop
-        tokens = self._count(so_far) if size >= self._allowed() else 0
+        # Most of a stream is framing, so the size of its text alone usually shows that there is room.
+        text_bytes = sum(len(text) if text.isascii() else 4 * len(text) for text in visible_output(so_far))
+        most = self._context.runtime.calibration.at_least(self._target.model, text_bytes // _LEAST_BYTES_PER_TOKEN)
+        tokens = self._count(so_far) if most > self._allowed() / 2 else most
         if tokens > self._allowed() and (stop := await self._extend(tokens)):
             return stop
-        self.due = self._next_check(size, tokens or size // _LEAST_BYTES_PER_TOKEN)
+        self.due = self._next_check(size, tokens)
         return None
 
     def _count(self, so_far: ParsedResponse) -> int:

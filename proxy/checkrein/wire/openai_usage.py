@@ -21,6 +21,8 @@ def openai_bill(
     usage: Json, reply: Json | None = None, tool_uses: Mapping[str, int] | None = None
 ) -> tuple[Usage, ...]:
     """`reply` is the object that holds `usage`, and `tool_uses` what was counted from its output."""
+    if not usage:
+        return ()
     prompt = _first(usage, "prompt_tokens", "input_tokens")
     output = _first(usage, "completion_tokens", "output_tokens")
     total = _first(usage, "total_tokens")

@@ -11,12 +11,18 @@ import time
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from checkrein.digests import content_key
+from blake3 import blake3
 
 T = TypeVar("T")
 
 STAND_IN = b"%d" % (10**17 + secrets.randbelow(10**17))
 """Takes the place of the known items while the rest of a body is parsed. No client can know it."""
+
+CACHE_MARK = b'"cache_control"'
+LIFETIME = b'"ttl"'
+BILLED_IN_HISTORY = (b"input_audio", b'"audio/', b"prompt_cache_breakpoint")
+MARKERS = (CACHE_MARK, LIFETIME, *BILLED_IN_HISTORY)
+"""Rare bytes. A body that lacks one needn't be searched for what it would show."""
 
 _STRIDE = 4_096
 _WINDOW = 256
@@ -26,6 +32,7 @@ _SMALLEST = 2 * _STRIDE
 _LARGEST = 16 << 20
 _MOST_BYTES = 256 << 20
 _BYTES_PER_ITEM = 900
+_HASHER_BYTES = 2_000
 # A run that has ended leaves its prefix behind.
 _IDLE_SECONDS = 900
 
@@ -35,20 +42,31 @@ _Key = tuple[str, int, int]
 class Prefix(Generic[T]):
     """A body up to the end of one of its items, with what was made of it."""
 
-    def __init__(self, body: bytes, start: int, spans: Sequence[slice], parsed: T) -> None:
+    def __init__(self, body: bytes, start: int, spans: Sequence[slice], parsed: T, base: "Prefix[T] | None") -> None:
+        """`base` is a shorter prefix of the same body."""
         self.start = start
         """Where the array of items opens."""
         self.spans = spans
         self.end: int = spans[-1].stop
         self.parsed = parsed
         self.tail = body[max(self.end - 64, 0) : self.end]
-        self.key = content_key(memoryview(body)[: self.end])
+        known = base.end if base else 0
+        self.hasher: blake3 = (base.hasher.copy() if base else blake3()).update(memoryview(body)[known : self.end])
+        self.key = self.hasher.digest()
+        self.markers = markers_in(body, base, self.end)
         self.made = time.monotonic()
 
     @property
     def size(self) -> int:
         """About what its parsed texts take."""
-        return self.end + _BYTES_PER_ITEM * len(self.spans)
+        return self.end + _BYTES_PER_ITEM * len(self.spans) + _HASHER_BYTES
+
+
+def markers_in(body: bytes, prefix: Prefix[T] | None, end: int) -> frozenset[bytes]:
+    """Those of `MARKERS` that are in the body before `end`. Only what follows its prefix is searched."""
+    start, known = (prefix.end, prefix.markers) if prefix else (0, frozenset())
+    found = [marker for marker in MARKERS if body.find(marker, start, end) >= 0]
+    return known.union(found) if found else known
 
 
 class Prefixes(Generic[T]):
@@ -74,7 +92,7 @@ class Prefixes(Generic[T]):
             for prefix in self._filed.get(self._key(api, body, length)) or ():
                 if body.endswith(prefix.tail, 0, prefix.end) and prefix.end <= len(body):
                     if prefix.end not in keys:
-                        keys[prefix.end] = content_key(memoryview(body)[: prefix.end])
+                        keys[prefix.end] = blake3(memoryview(body)[: prefix.end]).digest()
                     if keys[prefix.end] == prefix.key:
                         return prefix
         return None

@@ -10,8 +10,9 @@ from checkrein.wire.api import MAX_MESSAGES, Api, Fields
 from checkrein.wire.cache_marks import has_marks
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.nesting import check_depth
-from checkrein.wire.prefixes import STAND_IN, Prefix, T
+from checkrein.wire.prefixes import BILLED_IN_HISTORY, CACHE_MARK, LIFETIME, STAND_IN, Prefix, T, markers_in
 from checkrein.wire.rawjson import as_name, as_objects, dumps, join_members, loads, members
+from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import MessagePart, Options, ToolDefinition
 
 _DECISIVE = frozenset(
@@ -47,6 +48,7 @@ _MOVING_MARKS = 4
 _LONG_TTL = re.compile(rb'"ttl"\s*:\s*"\d+h"')
 
 _asked: Cache[tuple[object, ...], tuple[str, bool, Options]] = Cache(8 << 20)
+_billing: Cache[tuple[object, ...], BillingOptions] = Cache(8 << 20)
 
 
 def _read_asked(api: Api, fields: Fields) -> tuple[str, bool, Options]:
@@ -81,6 +83,7 @@ class Request:
         self.prefix = prefix
         """What the body begins with, if that has been read before."""
         self.fields, items = self._read_after(prefix) if prefix else (Fields(members(body)), None)
+        self._markers = markers_in(body, self.prefix, len(body))
         fields = self.fields
         self._tool_field = "functions" if fields.get("tools", b"null") in (b"null", b"[]") else "tools"
         # The history and the tools are checked when they are first read, and known from then on.
@@ -118,9 +121,11 @@ class Request:
     @property
     def settled_items(self) -> int:
         """How many items the next request will probably repeat byte for byte. Clients move their last cache marks."""
+        if CACHE_MARK not in self._markers:
+            return len(self.items)
         known = len(self.prefix.spans) + self.has_system_field if self.prefix else 1 + self.has_system_field
         last = range(max(len(self.items) - _MOVING_MARKS, known), len(self.items))
-        return next((index for index in last if b'"cache_control"' in self.items[index]), len(self.items))
+        return next((index for index in last if CACHE_MARK in self.items[index]), len(self.items))
 
     def as_prefix(self, count: int, parsed: T) -> Prefix[T] | None:
         """The body up to the end of the first `count` items."""
@@ -138,7 +143,7 @@ class Request:
             if not body.startswith(item, at):
                 return None
             spans.append(slice(at, at := at + len(item)))
-        return Prefix(body, start, spans, parsed)
+        return Prefix(body, start, spans, parsed, self.prefix)
 
     @property
     def raw_tools(self) -> bytes:
@@ -152,9 +157,21 @@ class Request:
     @property
     def cache_marks(self) -> str:
         """For how long it asks the provider to cache it: `short`, `long`, or not at all."""
-        if b'"cache_control"' not in self.body or not has_marks(self.fields):
+        if CACHE_MARK not in self._markers or not has_marks(self.fields):
             return ""
-        return "long" if _LONG_TTL.search(self.body) else "short"
+        return "long" if LIFETIME in self._markers and _LONG_TTL.search(self.body) else "short"
+
+    @property
+    def billing(self) -> BillingOptions:
+        """The settings that change its price."""
+        if not self._markers.isdisjoint(BILLED_IN_HISTORY):
+            return self.api.billing_options(self.fields)
+        others = self.fields.copy()
+        others.pop(self.api.history_field, None)
+        key = (self.api.name, *others.items())
+        if (billing := _billing.get(key)) is None:
+            _billing.put(key, billing := self.api.billing_options(Fields(others)), sum(map(len, others.values())))
+        return billing
 
     @property
     def brings_more(self) -> bool:
@@ -200,3 +217,4 @@ class Request:
         self.items = [*self.items[:start], *unsent, *self.items[start:]]
         self.api.put_items(self.fields, self.items[start:])
         self.body = join_members(self.fields)
+        self._markers = markers_in(self.body, None, len(self.body))

@@ -34,6 +34,11 @@ class BillingOptions(Struct, frozen=True, omit_defaults=True):
     fallback_models: tuple[str, ...] = ()
     """The models that the provider may answer with in place of the request's."""
 
+    @property
+    def tool_uses(self) -> int:
+        """Of the provider's tools that add their results to the input."""
+        return self.web_searches + self.file_searches + self.fetches + self.unknown_tools
+
 
 class Usage(Struct, frozen=True, omit_defaults=True):
     """One part of a bill: tokens, and whatever else was billed with them. The first four kinds are disjoint."""

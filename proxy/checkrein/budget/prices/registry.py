@@ -3,13 +3,14 @@
 import asyncio
 import dataclasses
 import functools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from checkrein.budget.prices import lookup, second_list
 from checkrein.budget.prices.fees import FEE_FIELDS, UNIT_FIELDS
@@ -30,6 +31,7 @@ _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 _MOST_MODELS = 1_024
+_BAND_STEP = 1_000
 _TOKENS_PER_TOOL_USE = 8_000
 _ADVICE_TOKENS = 4_000
 # The cautious figure for tools with no bound: this many uses, or twice what the model has lately shown.
@@ -64,6 +66,7 @@ class ModelRegistry:
         self._state_folder = state_folder
         self._described = functools.lru_cache(_MOST_MODELS)(self._describe)
         self._lacks = functools.lru_cache(_MOST_MODELS)(self._needs_second_list)
+        self._quoted = functools.lru_cache(_MOST_MODELS)(self._quote)
         self._habits: dict[tuple[str, Provider], ModelHabits] = {}
         self.stored_habits: dict[str, ModelHabits | None] = {}
         """What the store is known to have, by its key."""
@@ -95,6 +98,16 @@ class ModelRegistry:
 
     def quote(self, model: str, provider: Provider, options: BillingOptions, input_tokens: int) -> Quote | None:
         """None if the model's tokens have no price. A deployment has a cautious one until a reply names its model."""
+        if not (options.tool_uses or options.advisor_calls):
+            input_tokens += -input_tokens % _BAND_STEP  # The size only chooses the band, so like calls share a quote.
+        habits = self._habits.get((model, provider))
+        basis = habits and astuple(habits), second_list.is_loaded(), time.time() // 60
+        return self._quoted(model, provider, options, input_tokens, basis)
+
+    def _quote(
+        self, model: str, provider: Provider, options: BillingOptions, input_tokens: int, _basis: object
+    ) -> Quote | None:
+        """`_basis` is all else that the result depends on, for the cache."""
         info = self.info(model, provider)
         if info.price is None:
             return None
@@ -102,7 +115,7 @@ class ModelRegistry:
         usual_uses = max(last.tool_uses, UNBOUNDED_TOOL_USES)
         if options.has_unbounded_tools and last.tool_uses > UNBOUNDED_TOOL_USES:
             options = _with_uses(options, usual_uses)
-        uses = options.web_searches + options.file_searches + options.fetches + options.unknown_tools
+        uses = options.tool_uses
         # After each use the model reads its input again, mostly from the cache.
         extra_input = (uses + options.advisor_calls) * (input_tokens // 10) + uses * _TOKENS_PER_TOOL_USE
         others = [self._other(name, provider).price for name in (last.served_model, *options.fallback_models) if name]
