@@ -112,3 +112,15 @@ def test_an_agent_sees_no_outage_and_both_bills_are_recorded(agent, failure, mod
     assert proxy.requests() == proxy.metric("requests_total", outcome="ok") == 5  # So the client never had to retry.
     assert proxy.session("s")["usd"] == pytest.approx(first.usd + second.usd)
     assert not any("dummy-key" in str(request.headers) for request in spare.requests)
+
+
+def test_claude_code_goes_on_at_a_fallback_that_litellm_translates_for(model, serve, sandbox):
+    steps = shell_steps(4, thinking="Hm.")
+    first, second = BillingProvider(steps), BillingProvider(shell_steps(4)[2:])
+    model.script = lambda request: first(request) if len(first.bills) < 2 else Turn(status=529)
+    with ScriptedModel(second) as spare:
+        main = {"url": model.url, "fallbacks": [{"upstream": "spare", "model": "openai/gpt-5"}]}
+        proxy = serve(upstreams=[main, {"name": "spare", "litellm": {"api_base": spare.url}, "api_key": "spare-key"}])
+        assert claude_code(sandbox, proxy, "s") == "All done."
+    assert (len(second.bills), proxy.requests()) == (3, 5)
+    assert proxy.session("s")["usd"] == pytest.approx(first.usd + second.usd)

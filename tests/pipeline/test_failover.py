@@ -219,3 +219,22 @@ def test_a_background_response_stays_where_the_client_will_poll_for_it(start, mo
     with pytest.raises(openai.InternalServerError):
         ask(start(), "responses", background=True)
     assert not spare.calls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["anthropic/claude-sonnet-4-5", "openai/gpt-4o"])
+@pytest.mark.parametrize("failure", ["refused", "429", "529", "error_event", "garbage"])
+def test_a_litellm_upstream_fails_over_too_and_only_a_reply_that_may_be_billed_is_charged(
+    host, model, spare, failure, name
+):
+    scripts = {**FAILURES, "garbage": lambda _: web.Response(text="data: {]\n\n", content_type="text/event-stream")}
+    model.script, spare.script = scripts.get(failure), (provider := BillingProvider(Turn("Spare.")))
+    with refusing_url() as nowhere:
+        url = model.url if failure in scripts else nowhere
+        litellm = {"api_base": url.removesuffix("/v1") if "claude" in name else url}
+        main = {"litellm": litellm, "api_key": "one", "fallbacks": [{"upstream": "spare", "model": "gpt-5"}]}
+        proxy = host(upstreams=[main, {"name": "spare", "url": spare.url}])
+        assert ask(proxy, "chat", True, session="s", model=name).text == "Spare."
+    failed, answered = proxy.events("s", "usage")
+    assert len(model.calls) <= 1 and answered["usd"] == pytest.approx(provider.usd)
+    assert (failed["usd"] > 0) == (failure == "garbage")

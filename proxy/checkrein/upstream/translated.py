@@ -133,7 +133,7 @@ class TranslatedUpstream:
         except ProxyError:
             raise
         except Exception as error:
-            return self._failures.before_reply(outgoing.api, error)
+            return self._failures.before_reply(outgoing.api, error, is_stream=bool(request.get("stream")))
 
     async def close(self) -> None:
         streams = list(self._streams)

@@ -29,7 +29,7 @@ class Failures:
         secrets.update(_strings([value for name, value in arguments.items() if _SECRET_NAME.search(name)]))
         self._secrets = sorted((secret for secret in secrets if len(secret) >= 4), key=len, reverse=True)
 
-    def before_reply(self, api: str, error: Exception) -> WholeResponse:
+    def before_reply(self, api: str, error: Exception, *, is_stream: bool = False) -> WholeResponse:
         """The provider's refusal, or LiteLLM's, as an answer. Raises `ProxyError` if there was none."""
         causes = list(_causes(error))
         for cause in reversed(causes):
@@ -45,6 +45,8 @@ class Failures:
         status = getattr(error, "status_code", 500)
         if isinstance(status, int) and 400 <= status != 500 and not any(map(_is_transport, causes)):
             return self._refusal(api, status, str(error), None, ())
+        if is_stream and _is_error_event(causes[-1]):
+            return self._refusal(api, 502, str(causes[-1]), None, ())
         raise self.broken(error) from None
 
     def broken(self, error: Exception) -> ProxyError:
@@ -88,6 +90,16 @@ def _never_connected(causes: list[BaseException]) -> bool:
 
 def _is_transport(error: BaseException) -> bool:
     return isinstance(error, httpx.TransportError | TimeoutError)
+
+
+def _is_error_event(root: BaseException) -> bool:
+    """Whether the provider sent an error in place of a stream's first chunk, so that it has billed nothing.
+
+    LiteLLM raises a provider's own class for it, and OpenAI's client its base class. A stream that can't be read has
+    another exception beneath.
+    """
+    names = [kind.__name__ for kind in type(root).__mro__]
+    return "BaseLLMException" in names or (names[0] == "APIError" and bool(getattr(root, "body", None)))
 
 
 def _stated(causes: list[BaseException]) -> tuple[str, str | None]:
