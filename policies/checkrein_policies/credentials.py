@@ -94,10 +94,14 @@ _LOWER = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"abcdefghijklmnopqrstuv
 _STAND_IN = re.compile(
     r"(?i)x{6}|\*{5}|^.{0,12}\*{3}.{0,12}$|\.{3}|…|your[_-]|[_-]here\b|placeholder|changeme|redacted"
 )
-_NOT_LITERAL = re.compile(
-    r"^[$%~./@<-]|\$[({]|\{.*\}|%[s(]|://|^[a-z]\w*(?:\.[A-Za-z_]\w*)+$|^[\w.-]+(?:/[a-z_.-]+\d?)+$"
+_REFERENCE = re.compile(
+    r"\{.*\}|://|^\$\w+$|^\$\(.*\)$|^os\.environ/|^urn:|^:[A-Za-z:]+$|^[a-z_]+=$"
+    r"|^_?[a-z]\w*(?:\.[A-Za-z_]\w*)+$"  # An attribute.
 )
-_TEMPLATE = re.compile(r"\{.*\}|://|^\$\w+$|^\$\(.*\)$|\.[a-z]{2,5}$")
+_CLASS = re.compile(r"_?[A-Z]\w*[a-z\d](?:Token|Key|Credentials|Types?)")
+# A random value may have these by chance.
+_LIKELY_REFERENCE = re.compile(r"^[$%~./@<-]|\$[({]|%[s(]|^[\w.-]+(?:/[a-z_.-]+\d?)+$")
+_PATH = re.compile(r"/[a-z]{3,}/|\.[a-z]{2,5}$|^\D*[.:_]\D*$")
 _CODE = re.compile(r"[\w.]+[(\[][^!@#$%^&]*|[\w.]+[,;)]+")
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[_.-])++")
 _WORDS_AND_NUMBERS = re.compile(r"(?:[a-z]++\d{0,3}+[_.-])++[a-z]*+\d{0,3}|(?:[A-Z]++\d{0,3}+_)++[A-Z]*+\d{0,3}")
@@ -135,11 +139,11 @@ def _is_example(token: str) -> bool:
 
 def _looks_random(value: str) -> bool:
     """Long, and it changes between letters, capitals, digits and signs far more often than a name or a path does."""
-    if len(value) < 24 or " " in value or _TEMPLATE.search(value):
+    if len(value) < 24 or " " in value or _REFERENCE.search(value):
         return False
     kinds = [(each.islower(), each.isupper(), each.isdigit()) for each in value]
     changes = sum(one != other for one, other in pairwise(kinds))
-    is_path = re.search(r"/[a-z]{3,}/", value) and not re.fullmatch(r"(?=.*[A-Z])[A-Za-z0-9+/=]{40,}", value)
+    is_path = _PATH.search(value) and not re.fullmatch(r"(?=.*[A-Z])(?:[A-Za-z0-9+/=]{40,}|[\w=-]{40,})", value)
     return changes > len(value) / 4 and not is_path and not _is_words(value)
 
 
@@ -149,11 +153,11 @@ def _is_words(value: str) -> bool:
 
 def _looks_secret(value: str) -> bool:
     """Not a name, a number, a path, a sentence, a reference to a variable, or a stand-in."""
-    if _STAND_IN.search(value) or not any(map(str.isalpha, value)):
+    if _STAND_IN.search(value) or _REFERENCE.search(value) or not any(map(str.isalpha, value)):
         return False
     if " " in value:
         return any(re.search(r"[A-Za-z]\d+[A-Za-z]", word) and _looks_secret(word) for word in value.split())
-    return _looks_random(value) or not (_NOT_LITERAL.search(value) or _is_words(value))
+    return _looks_random(value) or not (_LIKELY_REFERENCE.search(value) or _is_words(value))
 
 
 def _assigned(text: str) -> Iterator[str]:
@@ -185,7 +189,9 @@ def _values(text: str, at: int) -> Iterator[tuple[int, str, bool]]:
         yield found.end("rest"), found["value"], True
     for assignment, opening in _ASSIGNMENTS:
         if (found := assignment.match(text, at)) and (opening is None or opening.search(before)):
-            yield found.end("rest"), found["quoted" if found.groupdict().get("quoted") else "bare"], False
+            quoted = found.groupdict().get("quoted")
+            if quoted or not _CLASS.fullmatch(found["bare"]):
+                yield found.end("rest"), quoted or found["bare"], False
 
 
 def _private_keys(text: str) -> Iterator[str]:
