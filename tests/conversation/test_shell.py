@@ -116,6 +116,13 @@ READS = [
     "perl -ne 'print if 1..9' f",
     "powershell -Command Get-Content f",
     "cat f; echo 'open",
+    "git status -v",
+    "git commit -v --dry-run",
+    "ls; cp f /dev/stderr",
+    "ls; sed -i 'w /dev/stdout' f",
+    "ls | sed 'r f'",
+    "ls | awk '{system(\"cat \" $0)}'",
+    "perl -pe1 f",
 ]
 PROGRAMS = [
     "pytest -q",
@@ -133,6 +140,15 @@ PROGRAMS = [
 ]
 UNKNOWN = [
     "mytool f",
+    "make print-config",
+    "make -n",
+    "tsc --showConfig",
+    "git rebase --show-current-patch",
+    "gcc -S -o- f.c",
+    "ls; source dump.sh",
+    "ls; declare -f greet",
+    'ls; echo "It holds: $TEXT"',
+    "node -p \"require('./f.json').banner\"",
     "pytest; mytool f",
     "curl http://localhost/f",
     "./tool f",

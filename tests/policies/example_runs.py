@@ -104,6 +104,26 @@ FURTHER = {
         Did("sql", {"query": "VACUUM"}, "ok"),
         Did("sql", {"query": "SELECT count(*) FROM logs"}, str(50_000 - 1_000 * n)),
     ],
+    "follow a log": lambda n: [sh("tail -1 server.log", f"2026-01-01 10:{10 + n}:00 compacting")],
+    "look at the clock": lambda n: [sh("date", f"Tue Dec 29 22:{10 + n}:00 UTC 2026")],
+    "page through dates": lambda n: [Did("next_free_slot", {}, f"2026-03-{10 + n} 09:00")],
+    "walk a linked list": lambda n: [Did("gdb", {"command": "p n = n->next"}, f"(node *) 0x5555555592{n:02x}")],
+    "watch a process": lambda n: [sh("ps -o etime,cmd -p 77", f"01:{10 + n}:03 make")],
+    "a state of a service's own": lambda n: [Did("get_video", {}, '{"status": "transcoding"}')],
+    "a state in a longer name": lambda n: [Did("describe", {}, json.dumps({"log": "x" * 700, "jobStatus": "RUNNING"}))],
+    "a stack that is being made": lambda n: [Did("describe", {}, '"CREATE_IN_PROGRESS"')],
+    "a request that was accepted": lambda n: [Did("http", {"url": "/jobs/7"}, "HTTP 202 Accepted")],
+    "wait as an action": lambda n: [Did("computer", {"action": "wait"}, "ok"), Did("computer", {"action": "see"}, "")],
+    "wait in camel case": lambda n: [Did("waitForEvent", {"seconds": 60}, "nothing")],
+    "wait in a terminal": lambda n: [Did("execute", {"keystrokes": "", "duration": 60}, "$ make")],
+    "wait in JavaScript": lambda n: [sh("node -e 'setTimeout(() => {}, 30000)'"), sh("curl -s ci/7", "blue")],
+    "write failing tests first": lambda n: [sh(f"pytest -k {WORDS[n]}", f"FAILED test_{WORDS[n]}\n1 failed in 1s", 1)],
+    "check each file's format": lambda n: [sh(f"black --check {WORDS[n]}.py", f"would reformat {WORDS[n]}.py", 1)],
+    "compare briefly": lambda n: [sh(f"diff -q a/{WORDS[n]} b", f"Files a/{WORDS[n]} and b differ", 1)],
+    "look for free names": lambda n: [sh(f"host {WORDS[n]}.test", f"Host {WORDS[n]}.test not found", 1)],
+    "think in steps": lambda n: [Did("sequentialthinking", {"thought": WORDS[n], "nextThoughtNeeded": True}, "ok")],
+    "comment on one page": lambda n: [Did("add_comment", {"url": "/pull/1", "comment": f"Fix {WORDS[n]}"}, "ok")],
+    "remember things": lambda n: [Did("memory", {"command": "remember", "note": WORDS[n]}, "ok")],
 }
 
 REMINDER = "\n\n<system-reminder>\n<total_tokens>{} tokens left</total_tokens>\n</system-reminder>"
@@ -114,4 +134,31 @@ STUCK = {
     "process id": lambda n: [sh("make", f"Output: Nothing to be done.\nProcess Group PGID: {4_000 + 17 * n}")],
     "same image": lambda n: [Did("computer", {"action": "scroll"}, "", image=0)],
     "edit and undo": lambda n: [edit(n % 2), sh("pytest -q", f"1 failed in 0.{n}1s", 1)],
+}
+
+NOISY_FAILURES = {
+    "pytest's folder": lambda n: f"FileNotFoundError: /tmp/pytest-of-me/pytest-{n}/a",
+    "temporary file": lambda n: f"can't parse /tmp/tmpab_9x{n:02}z/a.json",
+    "compiler's file": lambda n: f"ld: /tmp/ccAb{n:02}Zq.o: undefined reference to f",
+    "seed": lambda n: f"1 example, 1 failure\nRandomized with seed {1000 + n}",
+    "Node's process": lambda n: f"(node:{4000 + n}) Warning: no config",
+    "shell's process": lambda n: f"bash: line 1: {4000 + n} Segmentation fault ./a.out",
+    "sanitizer's process": lambda n: f"=={4000 + n}==ERROR: AddressSanitizer: heap-use-after-free",
+    "Rust's thread": lambda n: f"thread 'main' ({4000 + n}) panicked at src/main.rs:2:5",
+    "npm's log": lambda n: f"npm error A log is in /h/_logs/2026-12-29T22_{10 + n}_01_{100 + n}Z-debug-0.log",
+    "Docker's time": lambda n: f"#5 0.{300 + n} E: Unable to locate package x",
+    "own port": lambda n: f"read tcp 127.0.0.1:{40000 + n}->127.0.0.1:5432: connection reset",
+    "Java object": lambda n: f"expected Foo@1b6d35{n:02x}",
+    "log's time": lambda n: f"2026-01-01 10:{10 + n}:00 no config",
+}
+
+FURTHER_STUCK = {
+    **{name: lambda n, output=output: [sh("./app", output(n), 1)] for name, output in NOISY_FAILURES.items()},
+    "a program's log times": lambda n: [sh("make", f"2026-01-01 10:{10 + n}:00 nothing to be done")],
+    "a tool's own timestamp": lambda n: [Did("find_user", {}, f'{{"hits": 0, "timestamp": "2026-01-01T10:{10 + n}"}}')],
+    "a state that is final": lambda n: [Did("get_build", {}, '{"status": "failing"}')],
+    "opening reminder": lambda n: [sh("make", f"<system-reminder>{50 - n} steps to go</system-reminder>\nNothing.")],
+    "saved output": lambda n: [sh("make", f"<persisted-output>\nFull output saved to: /h/{WORDS[n]}.txt\nPreview: x")],
+    "reworded checklist": lambda n: [sh("make", "Nothing.", task_progress=f"- [ ] try {WORDS[n]}")],
+    "reworded closing comment": lambda n: [sh(f"make # the {WORDS[n]} way", "Nothing.")],
 }

@@ -85,6 +85,20 @@ def test_a_failure_is_evidence_of_output_unless_the_step_is_a_known_read(result)
     assert read == result
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("getFileContents", {}),
+        ("filesystem.read_file", {}),
+        ("mcp_fs_read_multiple_files", {}),
+        ("files", {"operation": "read"}),
+    ],
+    ids=str,
+)
+def test_a_crash_log_stays_whole_however_the_reading_tool_is_spelt(call):
+    assert forwarded([call], ENDS_IN_A_TRACE) == [ENDS_IN_A_TRACE]
+
+
 @pytest.mark.parametrize("call", [("read_file", {}), ("fetch_blob", {})], ids=["read", "unknown"])
 def test_past_30000_tokens_a_file_is_cut_but_the_lines_that_stay_are_as_they_were(call):
     lines = [f'COLOUR_{n}="\x1b[{n}m"' for n in range(4000)]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from checkrein.testing import Trial, assistant, run, step, user
-from tests.policies.example_runs import COMMON, FURTHER, ROUNDS, STUCK, WORDS, sh
+from tests.policies.example_runs import COMMON, FURTHER, FURTHER_STUCK, ROUNDS, STUCK, WORDS, sh
 from tests.support.agent import APIS, Agent
 from tests.support.model import Turn
 
@@ -95,12 +95,23 @@ def test_one_error_that_quotes_changing_arguments_is_a_streak(host, model, api):
     assert len(model.calls) == 10
 
 
-@pytest.mark.parametrize("rounds", FURTHER.values(), ids=FURTHER)
-def test_further_kinds_of_healthy_run_go_on(rounds):
+def first_stop(rounds):
     trial, messages = Trial("loops", "errors"), [user("Go.")]
     for did in steps_of(rounds):
         messages += step(did.tool, did.arguments, did.result)
-        assert trial.send(messages).stop is None
+        if stop := trial.send(messages).stop:
+            return stop.reason
+    return None
+
+
+@pytest.mark.parametrize("rounds", FURTHER.values(), ids=FURTHER)
+def test_further_kinds_of_healthy_run_go_on(rounds):
+    assert first_stop(rounds) is None
+
+
+@pytest.mark.parametrize("rounds", FURTHER_STUCK.values(), ids=FURTHER_STUCK)
+def test_further_kinds_of_noise_hide_no_loop(rounds):
+    assert first_stop(rounds) == "loop_detected"
 
 
 @pytest.mark.parametrize("nag", [NAG, "Continue.", f"<hook_prompt>{NAG}</hook_prompt>"], ids=["long", "short", "hook"])

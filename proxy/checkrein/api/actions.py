@@ -7,10 +7,18 @@ from checkrein.cache import Cache
 from checkrein.digests import call_digest, parsed_arguments
 
 _EXPLANATIONS = frozenset({"explanation", "justification", "rationale", "reasoning", "thought", "intent", "purpose"})
-_LABELS = frozenset({"description", "title", "summary", "label", "reason", "comment", "note"})
+_LABELS = frozenset(
+    {"description", "title", "summary", "label", "reason", "comment", "note", "task_progress", "toolsummary"}
+)
 _PROGRAMS = ("command", "cmd", "code", "script")
 _WHOLE_ACTIONS = (*_PROGRAMS, "commands", "query", "q", "sql", "pattern", "url", "prompt")
-_STORING_VERBS = ("add", "create", "new", "insert", "append", "update", "set", "put", "post", "save", "write")
+_STORING_VERBS = (
+    *("add", "create", "new", "insert", "append", "update", "set", "put", "post", "save", "write"),
+    *("record", "report", "remember", "note", "store", "annotate", "think", "thinking", "sequentialthinking"),
+)
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+")
+# Only after a line with no quotes, in which a `#` can't be text.
+_CLOSING_COMMENT = re.compile(r"""\A([^\n#'"`]*[^\s#'"`]) +# [^\n]*\Z""")
 _OPENING_COMMENTS = re.compile(r"\A(?:[ \t]*# [^\n]*\n+)+(?=[ \t]*[^#\s])")
 
 _actions: Cache[str, str] = Cache(2 << 20)
@@ -21,19 +29,20 @@ def action_digest(name: str, arguments: str, digest: str, *, is_classified: bool
 
     `description` is a label in `{"command": "make", "description": "Build again"}`, but it is the work itself in
     `{"project": 7, "description": "Fix the login"}`. So such an argument is left out only where another states the
-    whole action, or where the call `is_classified` as running, reading, searching or waiting.
+    whole action, or where the call `is_classified` as running, reading, searching or waiting. A tool that is named for
+    storing something, as `add_comment` is, may store its label.
     """
     if not arguments:
         return digest
     known = _actions.get(digest)
     if known is None:
-        bare = _without_labels(arguments, is_classified)
+        bare = _without_labels(name, arguments, is_classified)
         known = digest if bare is None else call_digest(name, bare)
         _actions.put(digest, known, 160)
     return known
 
 
-def _without_labels(arguments: str, is_classified: bool) -> str | None:
+def _without_labels(tool: str, arguments: str, is_classified: bool) -> str | None:
     try:
         parsed = parsed_arguments(arguments)
     except (ValueError, RecursionError):
@@ -44,9 +53,15 @@ def _without_labels(arguments: str, is_classified: bool) -> str | None:
     is_stated = any(parsed.get(name) and parsed[name] not in _STORING_VERBS for name in _WHOLE_ACTIONS)
     is_storing = parsed.get("command") in _STORING_VERBS
     labels = _EXPLANATIONS | _LABELS if is_stated or (is_classified and not is_storing) else _EXPLANATIONS
+    if not is_classified and any(word.lower() in _STORING_VERBS for word in _NAME_WORD.findall(tool)):
+        labels = frozenset({"explanation"})
     bare = {
-        name: _OPENING_COMMENTS.sub("", value) if name in _PROGRAMS and isinstance(value, str) else value
+        name: _without_comments(value) if name in _PROGRAMS and isinstance(value, str) else value
         for name, value in parsed.items()
         if name.lower() not in labels
     }
     return json.dumps(bare) if bare and bare != parsed else None
+
+
+def _without_comments(program: str) -> str:
+    return _CLOSING_COMMENT.sub(r"\1", _OPENING_COMMENTS.sub("", program))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from checkrein.api.actions import action_digest
-from checkrein.api.outcomes import error_digest, outcome_digest, says_to_wait
+from checkrein.api.outcomes import error_digest, failure_digest, outcome_digest, positions, says_to_wait
 from checkrein.digests import digest
 from checkrein.tokens.count import count_tokens
 
@@ -130,7 +130,10 @@ class Step(Struct, frozen=True):
         """Equal for results that differ only in timings, memory addresses, ids and a client's counters."""
         if self.result is None:
             return self.known_outcome
-        text = outcome_digest(self.result.original, self.call.id)
+        call, result = self.call, self.result.original
+        text = (failure_digest if self.failed else outcome_digest)(result, call.id)
+        if not (self.failed or call.runs_program) and (answer := positions(result, is_read=call.reads_file)):
+            text = digest(text, *answer)
         return digest(text, self.attachments) if self.attachments else text
 
     @property

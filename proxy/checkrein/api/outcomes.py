@@ -26,6 +26,7 @@ _VOLATILE = re.compile(
     | \b0x[0-9a-fA-F]{6,16}\b                                                    # a memory address
     | \b\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?  # a timestamp
     | \b\d{4}-?(?:\d\d|[A-Z][a-z]{2})-?\d\d_\d\d-?\d\d-?\d\d                     # one in the name of a run
+    | \b\d{4}-\d\d-\d\dT\d\d[_-]\d\d[_-]\d\d[\d_-]{0,7}                          # or of a log file
     | \b(?:\d\d?\ )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:\ +\d\d?)?\ \d\d:\d\d(?![:\d])
     | \b(?:Cell\ In|In\ |Out)\[\d+\] | \bipython-input-\d+                       # a notebook's counter
     | \b\d{1,2}:\d\d:\d\d(?:[.,]\d+)?\b                                          # a clock
@@ -49,15 +50,42 @@ _VOLATILE = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+# What the system draws anew for each run of a program. Of a step that succeeds, such a name may be the result.
+_DRAWN_PER_RUN = re.compile(
+    r"""
+      /(?:tmp[\w.]{6,11}|cc\w{6}(?=\.\w\b)|pytest-\d+|go-build\d+)\b               # a temporary file
+    | \(node:\d+\) | ==\d+== | '\ \(\d+\)\ panicked                                # a process or a thread
+    | (?<=:)\ +\d+\ (?=Segmentation\ fault|Aborted|Killed|Bus\ error)
+    | \b(?:Randomized\ with\ seed|Run\ options:\ --seed|Using\ --randomly-seed)\W\d+
+    | :\d{5}->                                                                     # a connection's own port
+    | (?<=[a-z])@[0-9a-f]{7,8}\b                                                   # a Java object
+    | ,\ estimated\ \d+\ s\b | ^\#\d+\ \d+\.\d+\  | \b\d\d:\d\d\ min\b             # Jest's, Docker's and Maven's times
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_SAVED_OUTPUT = re.compile(r"(?<=Full output saved to: )\S+")
+_POSITION = re.compile(
+    r"""
+      (?P<noise>(?i:timestamp)\W{1,5}[\dT:.\ -]+ | \bat\ 0x\w+ | (?i:wall\ time|duration|elapsed).*)
+    | \b(?:\d{4}-\d\d-\d\d[T\ ])?\d\d?:\d\d(?::\d\d)? | \b0x[0-9a-fA-F]{6,16}\b
+    """,
+    re.VERBOSE,
+)
+_BRIEF_ANSWER = 300
 _EDGE = 32 << 10
 _MOST_ASIDES = 32
 _ASIDE_END = re.compile(r"</((?:\w+[-_])?reminder|system[-_]\w+|environment_details)>\Z")
+_OPENING_ASIDE = re.compile(r"\A<(system[-_]reminder)>.{0,2000}?</\1>\n", re.DOTALL)
 
 _UNDER_WAY = r"""(?:running|pending|queued|in.progress|processing|waiting|starting|initiali[sz]ing|provisioning
     |building|deploying|(?:container)?creating|loading|working|scheduled|submitted|busy)"""
+# Services name their states freely, so any that ends in "ing" is taken to be under way, but for these.
+_NOT_UNDER_WAY = r"(?:fail|pass|miss|warn|noth|someth|exist|crash|us)ing"
 _SAYS_WAIT = re.compile(
     rf"""
-      \b(?:status|state|phase)\W{{1,8}}{_UNDER_WAY}\b
+      (?:status|state|phase)\W{{1,8}}
+      (?:(?:[a-z]{{1,20}}_){{0,3}}in.?progress|started|(?!{_NOT_UNDER_WAY})[a-z]{{3,20}}ing|{_UNDER_WAY})\b
+    | \b202\ Accepted\b | \bretry-after\b | \ Init:\d+/\d
     | \b(?:still|currently)\ (?:being\b|{_UNDER_WAY}\b)
     | \b(?:done|ready|finished|completed?)\W{{1,5}}false\b
     """,
@@ -68,7 +96,7 @@ _BRIEFLY_SAYS_WAIT = re.compile(
     rf"""
       (?<!not\ )(?<!already\ )(?<![\w/.-]){_UNDER_WAY}
       (?=[\ ]*(?:$|[,;()"'<|\]…!\t\\]|\.(?!\w))|\ \ |\ (?:for|since|in|with)\b)
-    | \bin.progress\b | \bnot\ (?:yet(?!\ (?:implemented|supported))|ready|finished|done|completed?)\b
+    | (?<![a-z])in.?progress\b | \bnot\ (?:yet(?!\ (?:implemented|supported))|ready|finished|done|completed?)\b
     | \bplease\ wait\b | \bcheck\ back\b
     | \bno\ new\ (?:output|messages|events)\b
     """,
@@ -109,6 +137,27 @@ def outcome_digest(result: str, call_id: str) -> str:
     return known
 
 
+def positions(result: str, *, is_read: bool) -> list[str]:
+    """The dates, times and addresses that may be the very answer, which `outcome_digest` leaves out as noise.
+
+    That is so in a brief result, as of `date` or `next_free_slot`, and at the end of a file, as of a log that grows.
+    """
+    text = without_asides(result)
+    if len(text) > _BRIEF_ANSWER and not is_read:
+        return []
+    return [found[0] for found in _POSITION.finditer(text[-_BRIEF_ANSWER:]) if not found["noise"]]
+
+
+def failure_digest(result: str, call_id: str) -> str:
+    """The `outcome_digest` of a step that failed, where temporary files, process ids and seeds are noise too."""
+    key = content_key(result, call_id, "failed")
+    known = _digests.get(key)
+    if known is None:
+        known = digest(_failure_essence(result, call_id))
+        _digests.put(key, known, 80)
+    return known
+
+
 def error_digest(result: str, call_id: str, arguments: str | None) -> str:
     """Equal for errors that differ only in noise and in quoting their own call. Empty if it gives only a status.
 
@@ -118,8 +167,10 @@ def error_digest(result: str, call_id: str, arguments: str | None) -> str:
     key = content_key(result, call_id, "" if arguments is None else f"={arguments}")
     known = _digests.get(key)
     if known is None:
-        text = _essence(result, call_id)
-        known = digest(text) if len(text) > _LONGEST_ERROR else _unquoted_digest(text, arguments)
+        text = _failure_essence(result, call_id)
+        # Another test that fails is another error, even if the command names that test.
+        is_whole = len(text) > _LONGEST_ERROR or (arguments is not None and _TESTS_FAILED.search(text))
+        known = digest(text) if is_whole else _unquoted_digest(text, arguments)
         _digests.put(key, known, 80)
     return known
 
@@ -147,9 +198,18 @@ def without_asides(result: str) -> str:
 
 
 def _essence(result: str, call_id: str) -> str:
-    text = without_asides(result)
+    text = _OPENING_ASIDE.sub("", without_asides(result))
+    if text.startswith("<persisted-output>"):
+        text = _SAVED_OUTPUT.sub("", text, count=1)
     # A very short id, such as "1", would match figures that matter.
     return _without_noise(text.replace(call_id, "") if len(call_id) >= 5 else text).strip()
+
+
+def _failure_essence(result: str, call_id: str) -> str:
+    text = _essence(result, call_id)
+    if len(text) <= 2 * _EDGE:
+        return _DRAWN_PER_RUN.sub("", text)
+    return _DRAWN_PER_RUN.sub("", text[:_EDGE]) + text[_EDGE:-_EDGE] + _DRAWN_PER_RUN.sub("", text[-_EDGE:])
 
 
 def _without_noise(text: str) -> str:

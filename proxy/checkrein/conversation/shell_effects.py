@@ -80,21 +80,35 @@ _INTERPRETERS = {
     **dict.fromkeys((*SHELLS, "java"), ()),
     "php": ("-r",),
 }
-_SEARCHES = _GREPS | _names("find fd fdfind locate which whereis pgrep pidof lsof test [ [[ command git:grep")
-_WAITS = _names("sleep wait watch start-sleep inotifywait wait-on wait-for-it kubectl:wait docker:wait kubectl:rollout")
+# For these, exit status 1 is the answer "no".
+_SEARCHES = _GREPS | _names(
+    "find fd fdfind locate which whereis pgrep pidof lsof test [ [[ command git:grep "
+    "diff cmp git:diff git:check-ignore host nslookup pip:show"
+)
+_WAITS = _names(
+    "sleep wait watch start-sleep inotifywait wait-on wait-for-it kubectl:wait docker:wait kubectl:rollout "
+    "timeout:/t squeue qstat"
+)
 
 _GLOBAL_OPTIONS = "-C -c --git-dir --work-tree -n --namespace --context --prefix --filter -w"
 # With one of these, even a build tool prints source: `gcc -E`, `ruff check --diff`, `eslint --stdin`.
-_SHOWS_SOURCE = _names("-E - -O- -qO- --output-document=- --diff --stdout --stdin /dev/stdout")
+_SHOWS_SOURCE = _names("-E - -O- -o- -qO- --output-document=- --diff --stdout --stdin /dev/stdout")
+_OPTION_TO_SHOW = re.compile(r"--(?:print|show|dump)-?(?:[cC]onfig|current-patch)")
+_TASK_RUNNERS = _names("make gmake ninja gradle gradlew mvn mvnw rake ant django-admin")
+_LISTS_DEFINITIONS = _names("set alias declare export")
+_TERMINAL = re.compile(r"/dev/(?:std(?:out|err)|tty|fd/\d+)")
+# In a script for `sed` or `awk`: a command that reads a file or runs a program.
+_SCRIPT_READS = re.compile(r"\b(?:system\(|getline\b)|(?:^|[;{/$\d])\s*[rRe](?: |$)")
 _NAMED_TO_SHOW = re.compile(r"(?i)(?<![a-z])(?:cat|show|print|dump|read|view|get|fetch|export|render|extract|decode)")
 _NAMED_TO_RUN = re.compile(r"(?i)test|build|install|setup|train|bench|lint")
-_VARIABLE = re.compile(r"\$\{?[A-Za-z_]\w*\}?")
+_VARIABLE = re.compile(r"\$\{?[A-Za-z_]")
 _CODE_READS = re.compile(r"\.read_(?:text|bytes)\(|\bread_?[fF]ile(?:Sync)?\(|\bopen\(|\bgetsource\w*\(|File\.read")
 _CODE_PRINTS = re.compile(r"\b(?:p?print|puts|echo|console\.log|stdout)\b")
 _CODE_MAY_READ = re.compile(
     r"(?i)open|read|load|file|stdin|argv|input|source|linecache|subprocess|system|exec|spawn|request|fetch|http|<>|`"
+    r"|\.json\b"
 )
-_CODE_WAITS = re.compile(r"\b(?:time|asyncio)\.sleep\(")
+_CODE_WAITS = re.compile(r"\b(?:(?:time|asyncio)\.sleep|setTimeout|waitForTimeout|wait_for_timeout)\(")
 
 
 def line_effects(line: ShellLine) -> Effects:
@@ -130,19 +144,23 @@ def _role(command: ShellCommand) -> _Role:
     program, arguments = command.program.lower(), command.words[1:]
     if program in _FILTERS:
         return _filter_role(command)
-    if _is_in(command, _READERS) or (program == "git" and {"-p", "--patch"} & set(arguments)):
+    if _is_in(command, _READERS) or (program == "git" and _shows_patch(command)):
         return _Role.READ
     if program in _INTERPRETERS:
         return _interpreter_role(command)
     if _is_in(command, _NEUTRAL):
         copies_input = program in ("read", "tee") and command.input_file is not None
-        copies_file = program == "cp" and "/dev/stdout" in arguments
+        copies_file = program == "cp" and any(map(_TERMINAL.fullmatch, arguments))
         if copies_input or copies_file:
             return _Role.READ
         # In a shell that lives on, a variable may hold what an earlier call read.
-        shows_variable = program in ("echo", "printf") and any(map(_VARIABLE.fullmatch, arguments))
-        return _Role.UNKNOWN if shows_variable else _Role.NEUTRAL
-    if _SHOWS_SOURCE.intersection(arguments):
+        shows_variable = program in ("echo", "printf") and any(map(_VARIABLE.search, arguments))
+        shows_definitions = program in _LISTS_DEFINITIONS and arguments[:1] in ((), ("-f",), ("-p",))
+        runs_script = program in ("source", ".") and _shows(arguments)
+        return _Role.UNKNOWN if shows_variable or shows_definitions or runs_script else _Role.NEUTRAL
+    if _SHOWS_SOURCE.intersection(arguments) or any(map(_OPTION_TO_SHOW.match, arguments)):
+        return _Role.UNKNOWN
+    if program in _TASK_RUNNERS and (_shows(arguments) or "-n" in arguments):
         return _Role.UNKNOWN
     if _is_in(command, _PROGRAMS):
         return _Role.PROGRAM
@@ -154,6 +172,11 @@ def _role(command: ShellCommand) -> _Role:
     return _Role.PROGRAM if is_script and _NAMED_TO_RUN.search(program) and not _shows([program]) else _Role.UNKNOWN
 
 
+def _shows_patch(git: ShellCommand) -> bool:
+    is_verbose = _subcommand(git) in ("status", "commit") and not {"-v", "-vv", "--verbose"}.isdisjoint(git.words)
+    return is_verbose or not {"-p", "--patch"}.isdisjoint(git.words)
+
+
 def _shows(words: Words | list[str]) -> bool:
     """Whether a script's name or subcommand suggests that it prints a document: `show_config.py`, `dumpdata`."""
     return any(_NAMED_TO_SHOW.search(program_name(word)) for word in [w for w in words if not w.startswith("-")][:2])
@@ -163,7 +186,9 @@ def _filter_role(command: ShellCommand) -> _Role:
     program, arguments = command.program.lower(), command.words[1:]
     options = [word for word in arguments if word.startswith("-")]
     if program in ("sed", "gsed") and any(re.match(r"-[Enr]*i|--in-place", option) for option in options):
-        return _Role.NEUTRAL
+        return _Role.READ if any(map(_TERMINAL.search, arguments)) else _Role.NEUTRAL
+    if program.endswith(("sed", "awk")) and any(map(_SCRIPT_READS.search, arguments)):
+        return _Role.READ
     if not command.piped and command.input_text is None:
         return _Role.READ
     # An option's value is counted as a file unless it is a number, which errs towards a read.
@@ -179,7 +204,7 @@ def _interpreter_role(command: ShellCommand) -> _Role:
     if program in ("perl", "ruby"):
         if any(re.match(r"-[0-9a-z]{0,5}i", option) for option in options):
             return _Role.NEUTRAL
-        if any(re.fullmatch(r"-[0-9a-z]*[np][a-z]*", option) for option in options):
+        if any(re.fullmatch(r"-[0-9a-z]*[np][0-9a-z]*", option) for option in options):
             return _Role.UNKNOWN if command.piped else _Role.READ
     if "-m" in options and operands:
         return _role(ShellCommand(operands))
@@ -212,7 +237,7 @@ def _inline_code(command: ShellCommand) -> str | None:
 
 def _searches(commands: list[ShellCommand]) -> bool:
     """Whether the exit status may be a search's: the line ends in one, or does nothing else that could fail."""
-    found = [_is_in(command, _SEARCHES) for command in commands]
+    found = [_is_in(command, _SEARCHES) or "--check" in command.words for command in commands]
     if not any(found):
         return False
     others = (_role(command) for command, is_search in zip(commands, found, strict=True) if not is_search)
@@ -224,6 +249,7 @@ def _waits(command: ShellCommand) -> bool:
     return (
         _is_in(command, _WAITS)
         or (program in ("gh", "aws", "az") and bool({"watch", "--watch", "wait"} & set(arguments[:5])))
+        or (program == "ps" and "-p" in arguments)
         or (program == "tail" and bool({"-f", "-F", "--follow"} & set(arguments)))
         or bool(_CODE_WAITS.search(_inline_code(command) or ""))
     )

@@ -20,6 +20,8 @@ from checkrein.digests import call_digest, digest, parsed_arguments
 from checkrein.wire.views import RawToolCall
 
 _COMMAND_ARGUMENTS = ("command", "cmd", "code", "script", "commands")
+_OPERATION_ARGUMENTS = ("action", "operation", "method", "op")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[.:/-]")
 _LONGEST_COMMAND = 2_000
 _LONGEST_ECHO = 200_000
 _LIKE_A_RESULT = re.compile(
@@ -48,16 +50,17 @@ def _read_call(action: RawToolCall, table: ClientTable) -> ToolCall:
     code = Effects() if line and line.complete else code_effects(command[:MAX_CHARACTERS])
     # A tool of an MCP server is named `mcp__server__tool`.
     names = (name, name.rpartition("__")[2])
+    spellings = (*names, _WORD_BREAK.sub("_", names[1]), *_operations(action.arguments))
     reads_file = (
         shell.reads_file
         or code.reads_file
-        or any(map(table.is_read_tool, names))
+        or any(map(table.is_read_tool, spellings))
         or any(pattern.search(opening) for pattern in table.read_commands)
     )
     waits = (
         shell.waits
         or code.waits
-        or any(map(table.is_wait_tool, names))
+        or any(map(table.is_wait_tool, spellings))
         or any(pattern.search(opening) for pattern in table.wait_commands)
     )
     runs_program = (
@@ -69,13 +72,26 @@ def _read_call(action: RawToolCall, table: ClientTable) -> ToolCall:
         call,
         reads_file=reads_file,
         runs_program=runs_program and not reads_file,
-        searches=shell.searches or any(map(table.is_search_tool, names)),
+        searches=shell.searches or any(map(table.is_search_tool, spellings)),
         waits=waits,
         finishes=bool(table.is_finishing_tool(name)),
     )
 
 
 _remembered = functools.lru_cache(256)(_read_call)
+
+
+def _operations(arguments: str) -> list[str]:
+    """What a tool of many uses is asked to do, as in `computer {"action": "wait"}`."""
+    try:
+        parsed = parsed_arguments(arguments)
+    except (ValueError, RecursionError):
+        return []
+    if not isinstance(parsed, dict):
+        return []
+    # To send a terminal nothing is to wait for what it is running.
+    idle = ["wait"] if parsed.get("keystrokes") == "" else []
+    return [*idle, *(value[:100] for name in _OPERATION_ARGUMENTS if isinstance(value := parsed.get(name), str))]
 
 
 def _command(arguments: str) -> str:

@@ -190,8 +190,8 @@
 # Shell commands are classified by `shell_effects.py`. A tool that is in none of these lists is treated with a read's care.
 - name: common tools
   read_tools:
-    [read, "read_*", readfile, "*_read", "*_read_file", view, "view_*", open, open_file, cat, get_file, "*get_file_content*",
-     notebookread, grep, "grep_*", search_file_content, search_files]
+    [read, "read_*", readfile, "*_read", "*_read_*", view, "view_*", open, open_file, cat, get_file, "*get_file_content*",
+     load_file, show_file, fetch_file, download_file, notebookread, grep, "grep_*", search_file_content, search_files]
   program_tools: [test, lint, build, pytest, run_tests, run_test, runtests, run_pytest, run_build, run_linter, "*_logs"]
   search_tools: [grep, "grep_*", glob, "glob_*", find, "find_*", search, "search_*", "*_search", websearch, toolsearch]
   wait_tools: [wait, "wait_*", "*_wait", "*_wait_for", sleep, poll, "poll_*", bashoutput, taskoutput, write_stdin]
