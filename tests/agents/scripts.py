@@ -16,6 +16,14 @@ def look_up(request, city):
         return Turn(calls=[("bash", {"command": f"echo sunny in {city}"})])
     if "mswea_bash_command" in request.text:
         return Turn(f"THOUGHT: Next.\n\n```mswea_bash_command\necho sunny in {city}\n```")
+    if "[[ ## next_tool_name ## ]]" in request.text:
+        fields = {"next_thought": f"I need {city}.", "next_tool_name": "lookup", "next_tool_args": {"city": city}}
+        if "response_format" in request.body:
+            return Turn(json.dumps(fields))
+        fields |= {"next_tool_args": json.dumps({"city": city}), "completed": ""}
+        return Turn("\n\n".join(f"[[ ## {name} ## ]]\n{value}" for name, value in fields.items()))
+    if "Action Input:" in request.text:
+        return Turn(f"Thought: Next.\nAction: lookup\nAction Input: {json.dumps({'city': city})}")
     if "<end_plan>" in request.body.get("stop", []):
         return Turn(f"1. Look up the weather in {city}.\n2. Go on to the next city.")
     if "response_format" in request.body:

@@ -36,19 +36,19 @@ def test_the_run_is_one_session_that_is_charged_as_billed_and_ends_at_its_stop(a
 
 @each(FROM_VARIABLES)
 def test_run_connects_the_agent_and_exits_with_3(agent, model, wrapper, sandbox):
-    model.script = use_up(model, 120_000, calls=2, act=busy(agent))
+    model.script = use_up(model, 60_000, calls=2, act=busy(agent))  # Too little to fill a context.
     agent.set_up(sandbox, None)
 
-    done = sandbox.run(*wrapper.command("--budget-tokens", "120000"), *agent.command(), **agent.variables)
+    done = sandbox.run(*wrapper.command("--budget-tokens", "60000"), *agent.command(), **agent.variables)
 
     assert done.returncode == 3 and "the token budget is used up" in done.stdout, done.stdout + done.stderr
     (session,) = wrapper.sessions()
-    assert (session["tokens"]["total"], wrapper.stops(session)) == (119_990, 1)
+    assert (session["tokens"]["total"], wrapper.stops(session)) == (59_990, 1)
 
 
 @each(AGENTS)
 def test_a_repeated_command_is_a_loop_whatever_the_agent_adds_to_its_result(agent, model, serve, sandbox):
-    model.script = agent.shell("echo again")
+    model.script = agent.shell("touch again")  # On a busy machine, Qwen Code can lose a quick command's output.
     # Each has a check of its own, which would end the run at the fifth repeat.
     proxy = serve(policies=[{"use": "loops", "stop_after": 3}, BACKSTOP])
 
@@ -59,7 +59,7 @@ def test_a_repeated_command_is_a_loop_whatever_the_agent_adds_to_its_result(agen
 
 @each(AGENTS)
 def test_commands_that_fail_are_a_streak_of_errors(agent, model, serve, sandbox):
-    model.script = lambda request: agent.shell(f"echo Town{request.number}; false")
+    model.script = lambda request: agent.shell(f"ls missing-{request.number}")
     proxy = serve(policies=[{"use": "errors", "stop_after": 2}, BACKSTOP])
 
     done = connect(sandbox, agent, proxy.base_url())

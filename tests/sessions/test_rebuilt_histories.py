@@ -120,6 +120,13 @@ def test_a_growing_run_is_followed_across_a_restart(host, model):
     assert counts(proxy) == [(2, 1)]
 
 
+def test_a_growing_run_gets_its_stop_as_an_error_since_it_would_parse_a_message(host, model):
+    model.script, proxy = thinking, host(policies=[{"use": "budget", "calls": 2}])
+    with pytest.raises(ERRORS) as stopped:
+        grow(proxy, "chat", PROMPTS["closing"], ["Find it"], calls=3)
+    assert stopped.value.status_code == 402
+
+
 @pytest.mark.parametrize("api", EVERY_API)
 def test_a_growing_run_meets_its_budget_and_stays_stopped(host, model, api):
     model.script, proxy = thinking, host(policies=[{"use": "budget", "calls": 3}])

@@ -160,4 +160,6 @@ def stop_format_for(prepared: PreparedRequest) -> StopFormat | None:
                 return StopFormat(ends, argument)
     if options.format is not None or (options.forced_tool and tools) or _looks_like_side_call(prepared):
         return None
-    return StopFormat(_PLAIN)
+    # A program that writes replies into its prompt parses them first. Given text that it can't parse, it asks again
+    # in other words, and that request would open a session with a new budget.
+    return None if prepared.resolved.quotes_reply and not tools else StopFormat(_PLAIN)

@@ -61,6 +61,8 @@ class ResolvedSession(Struct, frozen=True):
     """Whether it was found to go on from an earlier request."""
     carries_reply: bool = False
     """Whether that was by a reply among its turns, so that its next request will be found in the same way."""
+    quotes_reply: bool = False
+    """Whether that was by a reply that a program has written into its prompt."""
     untied: bool = False
     """Whether its client's calls have lately been a session each."""
     tags: Mapping[str, str] = {}
@@ -196,6 +198,7 @@ class SessionResolver(Struct, frozen=True):
             is_inferred=self._is_inferred,
             is_joined=self._is_inferred or match is not None,
             carries_reply=bool(match and self.fingerprint.reply and not match.is_quoted),
+            quotes_reply=bool(match and match.is_quoted),
         )
         if pins and thread.pinned < transaction.now - min(_PIN_REFRESH, self.retention / 2):
             resolved.save_pins(transaction, thread, pins.pins)
@@ -238,7 +241,8 @@ class SessionResolver(Struct, frozen=True):
         # A client must not get a new budget by trying again.
         if is_repeat and (thread.stop or thread.unanswered or is_late):
             return True
-        if is_late and thread.stop and thread.requests == link.depth + 1:
+        has_grown_twice = match.is_quoted and not match.is_side_call and link.depth > 1
+        if (is_late or has_grown_twice) and thread.stop and thread.requests == link.depth + 1:
             return True
         key = f"{link.request}:{int(match.is_side_call)}:{thread_key(link.session, link.thread)}"
         used = transaction.get(Reuse, key) or Reuse()
