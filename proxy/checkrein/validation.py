@@ -6,14 +6,23 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 
 def as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-Globs = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+def _check_glob(glob: str) -> str:
+    """A selector that fits nothing would leave its policy off."""
+    if not glob.strip():
+        raise ValueError("is empty, so it fits nothing. Give a name, or remove the key")
+    if "," in glob:
+        raise ValueError("has a comma, so it would be read as one name. Write a list, like [a, b]")
+    return glob
+
+
+Globs = Annotated[list[Annotated[str, AfterValidator(_check_glob)]], BeforeValidator(as_list), Field(min_length=1)]
 
 
 class Section(BaseModel):

@@ -280,3 +280,12 @@ def test_a_setting_that_could_not_work_is_refused(loaded, text, said):
     with pytest.raises(SetupError) as error:
         loaded(text)
     assert said in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("models", "cause"), [("'${MODELS}'", "is empty"), ("[gpt-4o, ' ']", "is empty"), ("'gpt-*, o3'", "has a comma")]
+)
+def test_a_selector_that_can_fit_no_model_is_refused(loaded, monkeypatch, models, cause):
+    monkeypatch.setenv("MODELS", "")
+    with pytest.raises(SetupError, match=rf"policies\[0\]\.models\[\d\]: {cause}"):
+        loaded(f"policies: [{{use: budget, usd: 1, models: {models}}}]")
