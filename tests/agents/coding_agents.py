@@ -85,7 +85,6 @@ NO_CALLS_HOME = {"general": {"enableAutoUpdate": False}, "privacy": {"usageStati
 
 class GeminiCli:
     variables = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
-    full = 990_000  # Input tokens after which it summarises its history.
 
     def set_up(self, sandbox, url):
         general = {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}
@@ -101,7 +100,6 @@ class GeminiCli:
 
 class QwenCode(GeminiCli):
     variables = {"OPENAI_MODEL": "gpt-4o-mini"}
-    full = 110_000
 
     def set_up(self, sandbox, url):
         sandbox.write_settings(".qwen/settings.json", NO_CALLS_HOME)

@@ -67,15 +67,29 @@ def test_commands_that_fail_are_a_streak_of_errors(agent, model, serve, sandbox)
     assert (len(model.calls), proxy.sessions()[0]["stop_reason"]) == (2, "too_many_errors"), done.stdout + done.stderr
 
 
-@each(FROM_VARIABLES)
-def test_a_stop_never_becomes_the_summary_of_a_full_context(agent, model, serve, sandbox):
-    model.script = [agent.shell("seq 3000"), agent.shell("seq 2000"), replace(agent.shell("echo 3"), input=agent.full)]
+def test_a_stop_never_becomes_the_summary_of_qwen_codes_full_context(model, serve, sandbox):
+    agent = QwenCode()
+    model.script = [agent.shell("seq 3000"), agent.shell("seq 2000"), replace(agent.shell("echo 3"), input=110_000)]
     proxy = serve(policies=[{"use": "budget", "calls": 3}])
 
     done = connect(sandbox, agent, proxy.base_url("s"))
 
     assert proxy.events("s", "stop")[0]["form"] == "error", done.stdout + done.stderr
     assert len(model.calls) == 3
+
+
+def test_a_stop_never_becomes_the_summary_of_gemini_clis_full_context(model, serve, sandbox):
+    # It summarises only up to a person's message, so this takes a second prompt.
+    agent = GeminiCli()
+    model.script = [agent.shell("seq 3000"), Turn("Done.", input=990_000)]
+    proxy = serve(policies=[{"use": "budget", "calls": 2}])
+    connect(sandbox, agent, proxy.base_url("s"))
+
+    url = proxy.base_url("s").removesuffix("/v1")
+    done = sandbox.run(*agent.command(), "--resume", "latest", **agent.variables, GOOGLE_GEMINI_BASE_URL=url)
+
+    assert proxy.events("s", "stop")[0]["form"] == "error", done.stdout + done.stderr
+    assert len(model.calls) == 2
 
 
 def test_clines_reminder_lifts_no_stop(model, serve, sandbox):

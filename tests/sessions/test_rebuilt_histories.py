@@ -97,6 +97,16 @@ def test_a_run_that_writes_its_past_into_one_message_is_one_session(host, model,
     assert counts(proxy) == [(4, 1)] * 4
 
 
+def test_a_growing_run_is_followed_when_it_drops_the_labels_of_a_short_reply(host, model):
+    model.script = lambda request: Turn(f"[next_thought_field]\nTry {request.number}\n[completed]")
+
+    def prompt(task, steps):
+        past = "".join(f"\n[thought]\n{reply.splitlines()[1]}\n[result]\n{result}" for reply, result in steps)
+        return f"{task}{past}\nWrite [next_thought_field], and then [completed]."
+
+    assert [len(sessions) for sessions in grow(host(policies=[]), "chat", prompt, ["Find it"])] == [1]
+
+
 def test_identical_growing_runs_are_a_session_each(host, model):
     model.script, proxy = SAME, host(policies=[])
     grow(proxy, "chat", PROMPTS["closing"], ["Find it"] * 12, calls=3)

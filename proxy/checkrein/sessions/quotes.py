@@ -1,8 +1,8 @@
 """Finds the thread of a request that has the last reply in its own text, as an agent with one growing prompt does.
 
-A reply is filed under its longest phrase and its last one, with a `Sketch` of the request that it answered. The phrases
-of a later request are looked up from its end, where the new ones are. Quoting a reply is not enough, as anybody might.
-The request must also be one of these:
+A reply is filed under its longest phrase, its longest new one and its last one, with a `Sketch` of the request that it
+answered. The phrases of a later request are looked up from its end, where the new ones are. Quoting a reply is not
+enough, as anybody might. The request must also be one of these:
 
 - grown: with one stretch around the quote left out, it is that earlier request, or differs from it only in digits;
 - reworked: it keeps most of that request, and has one more copy of a long phrase of the reply;
@@ -61,7 +61,10 @@ def quote_links(
     if may_grow:
         known = request.phrases
         sketch = Sketch(sketch.asked, 0, len(known.all), *known.digests(), known.sample())
-        anchors = list(dict.fromkeys([*anchors, phrases[-1]]))
+        # The longest may be a label that the prompt dictates, and that the client drops when it quotes the reply.
+        own_words = set(phrases).difference(known.all)
+        longest_own = max((phrase for phrase in phrases if phrase in own_words), key=len, default=anchors[0])
+        anchors = list(dict.fromkeys([*anchors, longest_own, phrases[-1]]))
     links = []
     for anchor in anchors:
         hints.filed.put(anchor, True, len(anchor))
