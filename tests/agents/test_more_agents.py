@@ -81,9 +81,11 @@ def test_a_stop_never_becomes_the_summary_of_qwen_codes_full_context(model, serv
 def test_a_stop_never_becomes_the_summary_of_gemini_clis_full_context(model, serve, sandbox):
     # It summarises only up to a person's message, so this takes a second prompt.
     agent = GeminiCli()
-    model.script = [agent.shell("seq 3000"), Turn("Done.", input=990_000)]
+    model.script = [agent.shell("seq 3000"), Turn("Done.")]
     proxy = serve(policies=[{"use": "budget", "calls": 2}])
     connect(sandbox, agent, proxy.base_url("s"))
+    (sandbox.folder / ".gemini").mkdir(exist_ok=True)
+    (sandbox.folder / ".gemini" / "settings.json").write_text('{"model": {"compressionThreshold": 0.001}}')
 
     url = proxy.base_url("s").removesuffix("/v1")
     done = sandbox.run(*agent.command(), "--resume", "latest", **agent.variables, GOOGLE_GEMINI_BASE_URL=url)
