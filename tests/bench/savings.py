@@ -90,10 +90,10 @@ def forwarded(trial, run):
 
 @functools.cache
 def editors(name):
-    """A list without its guards, whose stops would pass for savings."""
+    """A list without its guards, whose stops would pass for savings, and `cache`, which `cost` takes for granted."""
     entries = YAML(typ="safe").load(files("checkrein.plugins").joinpath("lists.yaml").read_text())[name]
     classes = {"tracebacks": Tracebacks, "tool_output": ToolOutput}
-    return [classes[entry.pop("use")](**entry) for entry in entries if entry["use"] not in GUARDS]
+    return [classes[entry.pop("use")](**entry) for entry in entries if entry["use"] not in (*GUARDS, "cache")]
 
 
 def measure(name, runs):

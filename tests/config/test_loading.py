@@ -144,6 +144,11 @@ def test_one_section_can_be_read_without_the_others(tmp_path):
     assert load_section(Flags(config=tmp_path / "c.yaml"), "admin").settings.admin.token == "t"
 
 
+def test_a_policy_named_before_its_list_is_not_run_a_second_time_with_the_lists_settings(loaded):
+    policies = described(loaded("policies: [{use: loops, stop_after: 20}, defaults]"))
+    assert policies == ["loops (stop_after=20)", "tracebacks", "tool_output", "errors", "final_answer"]
+
+
 def test_a_policy_named_after_its_list_changes_that_lists_own(loaded):
     assert described(loaded("policies: [lean, {use: loops, stop_after: 8}, {use: tool_output, max_tokens: 2500}]")) == [
         "tracebacks (cut_reads=true)",

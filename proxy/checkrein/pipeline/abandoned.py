@@ -38,7 +38,7 @@ class AbandonedCalls:
         if self._calls and await self._answer_retry(_identity(runtime, client), writer):
             return
         context = RequestContext.begin(runtime, client, writer)
-        task = asyncio.get_running_loop().create_task(handler(context))
+        task = asyncio.get_running_loop().create_task(_serve(handler, context))
         try:
             await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -82,6 +82,12 @@ class AbandonedCalls:
             return False
         await writer.whole(call.reply.status, call.reply.headers, call.reply.body)
         return True
+
+
+async def _serve(handler: Handler, context: RequestContext) -> None:
+    """Leaves nothing that would keep the body in memory: no result, and no traceback that leads back to the request."""
+    await handler(context)
+    context.outcome.error = None
 
 
 def _identity(runtime: Runtime, client: ClientRequest) -> bytes:

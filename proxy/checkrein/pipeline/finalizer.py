@@ -68,8 +68,6 @@ class RequestFinalizer:
                 seconds=round(seconds, 4),
             )
         tell_policies(context, stop=outcome.stop)
-        if context.runtime.is_live:
-            outcome.error = None  # Its traceback leads back here, and that cycle would keep the body in memory.
 
 
 def tell_policies(context: RequestContext, *, stop: Stopped | None, paused: tuple[str, Pause] | None = None) -> None:

@@ -46,13 +46,18 @@ def build_policies(entries: Sequence[tuple[str, PolicyEntry]], folder: Path) -> 
 
 
 def _unfolded(entries: Sequence[tuple[str, PolicyEntry]]) -> list[tuple[str, PolicyEntry]]:
-    """Puts a list's members in its place. A later entry that names one, and nothing narrower, changes its settings."""
+    """Puts a list's members in its place. An entry that names one, and nothing narrower, changes its settings."""
     unfolded: list[tuple[str, PolicyEntry]] = []
     changeable: dict[str, int] = {}
+    earlier: dict[str, int] = {}
     for place, entry in entries:
         place = f"{place} ({entry.use})"
         if entry.use in ready_made_lists():
             for member in _members(place, entry):
+                if member.use in earlier and not member.is_narrowed:
+                    at = earlier.pop(member.use)
+                    unfolded[at] = unfolded[at][0], member.changed(unfolded[at][1].given)
+                    continue
                 if not member.is_narrowed:
                     changeable[member.use] = len(unfolded)
                 unfolded.append((place, member))
@@ -60,6 +65,8 @@ def _unfolded(entries: Sequence[tuple[str, PolicyEntry]]) -> list[tuple[str, Pol
             at = changeable.pop(entry.use)
             unfolded[at] = place, unfolded[at][1].changed(entry.given)
         else:
+            if not (entry.name or entry.is_narrowed):
+                earlier.setdefault(entry.use, len(unfolded))
             unfolded.append((place, entry))
     return unfolded
 

@@ -16,27 +16,12 @@ from checkrein.runtime import Runtime
 from checkrein.sessions.ids import Caller
 from checkrein.store.memory import MemoryStore
 from checkrein.telemetry.metrics import Metrics
-from checkrein.upstream.interface import Headers, Upstream
+from checkrein.upstream.interface import Upstream
 from checkrein.upstream.routing import Route
 from checkrein.wire.api import Api
 from checkrein.wire.endpoint import Endpoint
 
 _LEASE = 3_600
-
-
-class _Writer(CollectingWriter):
-    """Keeps the error that a reply reports, which the pipeline lets go of when the request ends."""
-
-    outcome: RequestOutcome
-    error: Exception | None = None
-
-    async def whole(self, status: int, headers: Headers, body: bytes) -> None:
-        self.error = self.outcome.error
-        await super().whole(status, headers, body)
-
-    async def end(self, chunk: bytes) -> None:
-        self.error = self.outcome.error
-        await super().end(chunk)
 
 
 class Exchanged(Struct, frozen=True):
@@ -69,7 +54,7 @@ class Offline:
         headers: Mapping[str, str] | None = None,
         endpoint: Endpoint | None = None,
     ) -> Exchanged:
-        writer = _Writer()
+        writer = CollectingWriter()
         client = ClientRequest(
             api=api,
             body=body,
@@ -79,7 +64,5 @@ class Offline:
             endpoint=endpoint or Endpoint(),
         )
         context = RequestContext.begin(self.runtime, client, writer)
-        writer.outcome = context.outcome
         prepared = await handle(context)
-        context.outcome.error = context.outcome.error or writer.error
         return Exchanged(context.outcome, prepared, writer)
