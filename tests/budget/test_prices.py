@@ -228,14 +228,26 @@ def test_a_litellm_upstream_is_priced_by_the_model_that_it_calls():
     assert usd("openrouter/deepseek/deepseek-v4-flash", provider_of(None, None, {}), chat()) == 0.00108
 
 
-@pytest.mark.parametrize("model", ["deepseek-ai/DeepSeek-R1", "moonshotai/Kimi-K2.5", "zai-org/GLM-4.7"])
+@pytest.mark.parametrize(
+    "model", ["deepseek-ai/DeepSeek-R1", "moonshotai/Kimi-K2.5", "zai-org/GLM-4.7", "DeepSeek-V3.2", "deepseek-r1"]
+)
 def test_open_weights_behind_a_gateway_cost_no_less_than_at_any_reseller(model):
     prices = load_price_map()
-    sellers = [prices.get(key) for key in prices if key.lower().endswith("/" + model.partition("/")[2].lower())]
+    sellers = [prices.get(key) for key in prices if key.lower().endswith("/" + model.rpartition("/")[2].lower())]
     costs = [10_000 * each["input_cost_per_token"] + 1_000 * each["output_cost_per_token"] for each in sellers]
     assert len(set(costs)) > 1
     charged = charge(model, GATEWAY, chat())
     assert to_usd(charged.picos) >= round(max(costs), 9) and charged.provisional
+
+
+@pytest.mark.parametrize(("model", "right"), [("mistral-large-latest", 0.0091), ("qwen-max", 0.0224)])
+def test_a_name_that_only_the_makers_api_has_keeps_the_makers_price_behind_a_gateway(model, right):
+    assert (usd(model, GATEWAY, chat()), charge(model, GATEWAY, chat()).provisional) == (right, 0)
+
+
+def test_a_local_gateway_is_taken_to_pass_on_only_the_makers_own_name():
+    assert usd("deepseek-r1", LOOPBACK, chat()) == 0.00769
+    assert usd("DeepSeek-R1", LOOPBACK, chat()) == 0.06  # The dearest of its resellers' rates, $5 and $10
 
 
 def test_a_gateway_that_serves_a_dearer_model_is_charged_for_it():
@@ -286,6 +298,13 @@ def test_a_model_that_the_user_runs_is_free():
     registry = ModelRegistry({})
     assert registry.info("qwen3:8b", LOOPBACK).is_free and not registry.info("gpt-5", LOOPBACK).is_free
     assert registry.info("deepseek-r1", provider_of("ollama", "http://gpu:11434/v1", None)).price.is_zero
+
+
+@pytest.mark.parametrize("model", ["deepseek-r1", "mistral", "qwen3", "llama3.2"])
+def test_ollama_is_known_by_its_port_on_the_users_own_network(model):
+    charged = charge(model, at("localhost:11434"), [TOKENS])
+    assert (charged.picos, charged.unpriced, charged.provisional) == (0, 0, 0)
+    assert at("llm.example.org:11434").name == ""
 
 
 @pytest.mark.parametrize(

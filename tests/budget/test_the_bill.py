@@ -7,10 +7,10 @@ import pytest
 from pypdf import PdfWriter
 
 from tests.budget.crowd import assert_held, at_once, budget, chat, task, until_stopped
-from tests.faults.calls import user
+from tests.faults.calls import until, user
 from tests.support import files
 from tests.support.agent import APIS, Agent
-from tests.support.billing import HOUSE_PRICES, BilledTurn, BillingProvider, words
+from tests.support.billing import HOUSE_PRICES, TARIFFS, BilledTurn, BillingProvider, Tariff, words
 
 SHORT = BilledTurn(words(20), delay=0.05)
 
@@ -136,6 +136,40 @@ def test_unstreamed_calls_to_a_server_that_ignores_their_limit_pass_the_budget_b
     proxy.restart()
     at_once(proxy.base_url("s"), [chat("gpt-4o", task(agent, 0), max_tokens=100) for agent in range(16)])
     assert 9_000 <= provider.tokens <= 10_000 + 3_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["house", "gpt-5"])
+def test_streams_whose_reasoning_no_limit_holds_pass_the_budget_by_one_reply_at_most(host, model, name):
+    model.script = provider = BillingProvider(BilledTurn("Done.", hidden=3_000, delay=0.03), limit="ignored")
+    proxy = host(policies=budget(tokens=10_000))
+    at_once(proxy.base_url("s"), [chat(name, "Show what you do with a limit.", max_tokens=100, stream=True)])
+    proxy.restart()
+    at_once(proxy.base_url("s"), [chat(name, task(agent, 0), max_tokens=100, stream=True) for agent in range(16)])
+    assert 9_000 <= provider.tokens <= 10_000 + 3_000
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_groks_first_calls_reserve_for_reasoning_beyond_their_limit_and_still_run_together(
+    host, model, monkeypatch, stream
+):
+    monkeypatch.setitem(TARIFFS, "grok-4.7", Tariff(2, 6, 0.5))
+
+    async def script(request):
+        await until(lambda: len(model.calls) > 1)  # A proxy that let in one at a time would never get further.
+        return BilledTurn("Done.", hidden=20_000, delay=0.05)
+
+    model.script = provider = BillingProvider(script, limit="ignored")
+    url = host(policies=budget(usd=1)).base_url("s")
+    at_once(url, [chat("grok-4.7", task(agent, 0), max_tokens=500, stream=stream) for agent in range(16)])
+    assert 0.9 <= provider.usd <= 1 + provider.bills[-1].usd
+
+
+def test_a_reseller_whose_maximum_is_below_the_others_does_not_refuse_the_call(host, model, monkeypatch):
+    name = "deepseek-ai/DeepSeek-R1"
+    monkeypatch.setitem(TARIFFS, name, Tariff(3, 7, 3, most_output=32_768))
+    model.script = BillingProvider()
+    assert Agent(host(policies=budget(usd=0.5)).base_url("s"), model=name).hear("Hi.").call().text == "Hello."
 
 
 def test_a_backend_that_refuses_the_limits_field_is_called_without_it(host, model):

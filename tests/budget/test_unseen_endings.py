@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import openai
 import pytest
+from aiohttp import web
 
 from tests.budget.crowd import assert_held, at_once, budget, chat, task, until_stopped
 from tests.support.billing import HOUSE_PRICES, BilledTurn, BillingProvider, words
@@ -109,6 +110,31 @@ def test_a_connection_that_breaks_before_the_reply_is_whole_is_charged(host, mod
     until_stopped(proxy.base_url("s"), 1, lambda *call: chat("gpt-5", task(*call, 5_000), stream=stream))
     assert_held(provider.usd, 0.05)
     assert settled(proxy)["estimated_calls"] == len(provider.bills)
+
+
+@pytest.mark.parametrize(
+    ("status", "is_late", "calls"), [(504, True, 1), (524, True, 1), (504, False, 0), (429, True, 0)]
+)
+def test_a_call_that_a_gateway_gave_up_on_is_charged(host, model, monkeypatch, status, is_late, calls):
+    async def gateway(request):
+        await asyncio.sleep(0.05)
+        return web.Response(status=status, text="<html>No answer</html>")
+
+    monkeypatch.setattr("checkrein.pipeline.charges.GATEWAY_TIMEOUT_SECONDS", 0.05 if is_late else 3_600)
+    model.script, proxy = gateway, host(policies=budget(usd=5))
+    (result,) = at_once(proxy.base_url("s"), [chat("gpt-5", task(0, 0, 1_000))])
+    session = proxy.session("s")
+    assert (result.status, session["estimated_calls"]) == (status, calls)
+    assert (session["tokens"]["input"] >= 1_000, session["tokens"]["output"] >= 10) == (bool(calls), bool(calls))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reasoning_model_whose_reply_has_no_usage_is_charged_for_its_silence(host, model, stream):
+    model.script = provider = BillingProvider(BilledTurn("Done.", hidden=60, speed=150, usage=False))
+    proxy = host(policies=budget(usd=5))
+    at_once(proxy.base_url("s"), [chat("gpt-5", task(0, 0), stream=stream)])
+    assert 60 <= provider.bills[0].output <= settled(proxy)["tokens"]["output"] < 5_000
 
 
 @pytest.mark.slow

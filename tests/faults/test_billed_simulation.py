@@ -59,7 +59,9 @@ def judge(simulation, books):
 def assert_sound(simulation, proxies, faults):
     asyncio.run(simulation.run(proxies, faults))
     print(dict(simulation.outcomes))
-    assert judge(simulation, read_books(proxies[0])) == {}
+    books = read_books(proxies[0])
+    assert judge(simulation, books) == {}
+    assert any(event.get("action") == "wait" for session in books.sessions for event in session["events"])
     assert {
         "reasons",
         "image",

@@ -58,6 +58,19 @@ def test_calls_wait_their_turn_in_the_order_that_they_came(paced, model):
     assert [call.text for call in model.calls[1:]] == ["Call 0.", "Call 1.", "Call 2."]
 
 
+def test_a_wait_is_counted_and_journaled_once_before_its_call(paced):
+    proxy = paced(calls=1)
+    hello(proxy)
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(hello, proxy, "s", "Again.")
+        wait_until(lambda: proxy.events("s", "edit"))
+        proxy.now += 62
+        assert second.result() == "Hello."
+    assert proxy.metric("policy_actions_total", policy="rate", action="wait", shadow="false") == 1
+    *_, wait, call, _ = proxy.events("s")
+    assert (wait["policy"], wait["action"], wait["count"], call["type"]) == ("rate", "wait", 1, "call")
+
+
 def test_sessions_have_rates_of_their_own(paced):
     proxy = paced(calls=1, max_wait=0)
     assert (hello(proxy, "a"), hello(proxy, "b"), refusal(proxy, "a").status_code) == ("Hello.", "Hello.", 429)

@@ -27,6 +27,7 @@ CACHE_SECONDS = 300
 # Under a hard limit, a model of unknown maximum is taken to write as much as any known one can.
 _LONGEST_OUTPUT = 400_000
 _USUAL_OUTPUT = 8_192
+_LONG_REASONING = 32_768
 # For input that the provider adds from its own storage, such as a stored prompt or a history that we never saw.
 _UNSEEN_INPUT = 100_000
 _WRAP_UP_NOTE_TOKENS = 120
@@ -39,6 +40,8 @@ class WorstCase(Struct, frozen=True):
     output: int = 0
     """What it may write, if its backend heeds no limit and it can't be cut."""
     output_rate: int = 0
+    reasoning: int = 0
+    """What it may write on top of its output limit."""
 
 
 class CostEstimate(Struct, frozen=True):
@@ -70,7 +73,8 @@ class CostEstimate(Struct, frozen=True):
 
     def most_output(self, output: int) -> int:
         """Of all its choices together, under this output limit."""
-        return max(output, self.worst_case.output if self.worst_case else 0) * self.choices
+        worst = self.worst_case
+        return (max(output, worst.output) + worst.reasoning if worst else output) * self.choices
 
     def cautious_amount(self, output: int) -> Amount:
         worst, tokens = self.worst_case or WorstCase(Amount()), self.most_output(output)
@@ -152,6 +156,8 @@ class Estimator(Struct, frozen=True, kw_only=True):
         output, worst_case = size.output_limit or longest, None
         if is_bounded and not (obeys_limit or is_streamed):
             worst_case = WorstCase(Amount(), longest)
+        elif is_bounded and (self.info.limit_skips_reasoning or not obeys_limit):
+            worst_case = WorstCase(Amount(), reasoning=min(self._most_reasoning(), longest))
         quote = self.registry.quote(self.model, self.provider, size.billing, tokens)
         charge = Charge(input=tokens, calls=1, estimated=1, unpriced=int(quote is None))
         margin, input_rate, output_rate = Amount(doubt), 0, 0
@@ -170,7 +176,7 @@ class Estimator(Struct, frozen=True, kw_only=True):
             if quote.more_uses or quote.dearest_rates:
                 rates, extra = quote.dearest_rates or quote.rates, replace(quote.more_uses or Amount())
                 extra.picos += (tokens + margin.tokens) * (_input_rate(rates, writes) - input_rate)
-                worst_case = WorstCase(extra, worst_case.output if worst_case else 0, rates.output)
+                worst_case = replace(worst_case or WorstCase(extra), extra=extra, output_rate=rates.output)
         return CostEstimate(
             input=charge,
             output=output,
@@ -185,6 +191,11 @@ class Estimator(Struct, frozen=True, kw_only=True):
             worst_case=worst_case,
             unreported=min(unreported, doubt),
         )
+
+    def _most_reasoning(self) -> int:
+        """For reasoning that no limit holds. A stream can't be cut for it either, since it may not show there."""
+        seen = self.registry.habits(self.model, self.provider).reasoning
+        return max(2 * seen, _LONG_REASONING) if seen or self.info.supports("reasoning") else 0
 
     def _input_tokens(self, size: CallSize) -> tuple[int, int, int]:
         """The likely input; how much more it may be; and how much of that to charge if it is never reported."""

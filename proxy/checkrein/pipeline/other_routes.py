@@ -39,7 +39,7 @@ from checkrein.sessions.resolver import ResolvedSession, resolve_parent
 from checkrein.sessions.tags import read_tags
 from checkrein.store.base import Transaction
 from checkrein.store.events import CallEvent, StopEvent
-from checkrein.store.records import Continuation, Lease, Session, Stopped, Thread
+from checkrein.store.records import DAY, Continuation, Lease, Session, Stopped, Thread
 from checkrein.upstream.interface import UpstreamRequest, UpstreamResponse
 from checkrein.wire import APIS, sse
 from checkrein.wire.others import OtherRequest, reported_usage
@@ -50,6 +50,7 @@ from checkrein.wire.views import ParsedResponse
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _RESPONSE = re.compile(r"/responses/([\w-]+)(/cancel)?")
+_ENDED = ("completed", "incomplete", "cancelled", "failed")
 _LARGE_BODY = 1 << 16
 
 
@@ -117,6 +118,8 @@ class _RouteRelay:
             errored=not 200 <= response.status < 300,
             streamed=response.status == 200 and "event-stream" in content_type(response),
             was_sent=True,
+            # A fetched response counts as running until it says that it has ended.
+            parsed=ParsedResponse(running=bool(_RESPONSE.fullmatch(bare_path(payload.request.path)))),
         )
 
     def received(self) -> Received:
@@ -148,15 +151,18 @@ class _RouteRelay:
         payload, bill = self._payload, self._received.parsed.bill
         if self._received.errored:
             return
+        is_running = self._received.parsed.running
         if payload.cost is RouteCost.METERED:
             bill = payload.request.reported_usage(raw, bill)
         elif _RESPONSE.fullmatch(bare_path(payload.request.path)):
-            body = (loads_object(raw) if b'"usage"' in raw else None) or {}
-            parsed = APIS["responses"].read(as_object(body.get("response")) or body)
+            body = (loads_object(raw) if b'"status"' in raw or b'"usage"' in raw else None) or {}
+            body = as_object(body.get("response")) or body
+            parsed = APIS["responses"].read(body)
             bill = bill if parsed.running else parsed.bill or bill
+            is_running = is_running and not (parsed.id and body.get("status") in _ENDED)
         else:
             bill = reported_usage(payload.client.api, raw) or bill
-        self._received = replace(self._received, parsed=ParsedResponse(bill=bill))
+        self._received = replace(self._received, parsed=ParsedResponse(bill=bill, running=is_running))
 
 
 async def handle_other_route(context: RequestContext) -> None:
@@ -185,7 +191,7 @@ async def handle_other_route(context: RequestContext) -> None:
             await _refuse(context, result)
             return
         if result.received.succeeded and (response := _RESPONSE.fullmatch(bare_path(request.path))):
-            await _settle_background(context, response[1], result.received.parsed.bill)
+            await _settle_background(context, response[1], result.received.parsed)
         await deliver(context, result)
 
 
@@ -242,7 +248,7 @@ async def _refuse(context: RequestContext, stop: Stopped) -> None:
     await context.reply.error(stop_error(stop, clients))
 
 
-async def _settle_background(context: RequestContext, response: str, bill: tuple[Usage, ...]) -> None:
+async def _settle_background(context: RequestContext, response: str, fetched: ParsedResponse) -> None:
     """Only a background response still has a lease, so fetching any other again charges nothing."""
     runtime, caller = context.runtime, context.client.caller
 
@@ -251,8 +257,15 @@ async def _settle_background(context: RequestContext, response: str, bill: tuple
         if known is None or not known.lease:
             return "", None
         leases.renew(transaction, [known.lease], BACKGROUND_SECONDS)
-        return known.lease, transaction.get(Lease, known.lease)
+        lease = transaction.get(Lease, known.lease)
+        if lease and fetched.bill:
+            # A request that continues it will read what it wrote.
+            known.tokens = fetched.bill[-1].all_input + fetched.bill[-1].output
+            transaction.put(
+                caller.own(response), known, transaction.now + min(DAY, runtime.settings.sessions.retention)
+            )
+        return known.lease, lease
 
     call, lease = await runtime.reservations.transact(find)
-    if lease and bill:
-        await settle_background(context, call, lease, bill)
+    if lease and (fetched.bill or not fetched.running):
+        await settle_background(context, call, lease, fetched.bill)

@@ -63,11 +63,13 @@ class _Admission(Struct, frozen=True, kw_only=True):
         session = records.session
         # Estimated now, not on arrival: while a call waits, others show how its model counts, and a cache goes cold.
         info = self.estimator.registry.info(self.target.model, self.target.route.provider)
+        quirks = self.target.quirks
         estimate = replace(self.estimator, info=info).estimate(
             self.size,
             transaction.now,
             is_bounded=any(scoped.bounds_output for scoped in limits),
-            obeys_limit=self.target.quirks.obeys_limit,
+            # Where reasoning is outside the limit, a reply above the limit doesn't show that the limit is ignored.
+            obeys_limit=quirks.refused_limit > 0 if info.limit_skips_reasoning else quirks.obeys_limit,
             is_streamed=self.spec.payload.is_streamed,
         )
         snapshot, decision = judge_call(transaction, session, limits, estimate, self.since, queues)
@@ -204,8 +206,13 @@ async def _ask(context: RequestContext, admission: _Admission, own: str = "") ->
 async def _wait_in_line(context: RequestContext, admission: _Admission, wait: _Wait) -> _Answer:
     """Waits, holding nothing. A wait for budget times out only if no call under that limit begins or ends."""
     queues, began = context.runtime.reservations.queues, time.monotonic()
+    paced_by: set[str] = set()
     try:
         while True:
+            # Recorded as the wait begins, since it may end in a refusal, or with the client gone.
+            if wait.delay and wait.max_wait and (policy := wait.delay.rate.policy) not in paced_by:
+                paced_by.add(policy)
+                context.record_action(context.runtime.by_name[policy], "wait")
             key = wait.key
             queue = queues.setdefault(key, WaitQueue())
             place = queue.join()

@@ -3,10 +3,11 @@
 import functools
 
 from msgspec import convert
+from msgspec.structs import replace
 
 from checkrein.budget.prices.providers import Provider
 from checkrein.pipeline.call_spec import CallResult, CallSpec, Purpose, SessionWork
-from checkrein.pipeline.charges import charge_for
+from checkrein.pipeline.charges import charge_for, charge_for_time
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.journal import usage_event
 from checkrein.pipeline.learning import Learnt, learn
@@ -26,7 +27,7 @@ async def settle(context: RequestContext, spec: CallSpec, result: CallResult, sp
         return
     try:
         charge = Charge() if received.is_running else charge_for(context.runtime, result)
-        work = spec.with_charge(result) if spec.with_charge else None
+        work = spec.with_charge(_as_recorded(result)) if spec.with_charge else None
         event = usage_event(context, reservation.call, result, charge, spec)
     except Exception:
         reservations.stop_renewing(reservation.call)  # Its lease runs out, and it is charged as lost.
@@ -46,12 +47,22 @@ async def settle(context: RequestContext, spec: CallSpec, result: CallResult, sp
         context.reply.remaining = settlement.remaining
 
 
+def _as_recorded(result: CallResult) -> CallResult:
+    """A background response goes on without its stream, and the poll that will charge it must find it by its id."""
+    if not result.received.is_running:
+        return result
+    return replace(result, received=replace(result.received, finished=True, broken=None))
+
+
 async def settle_background(context: RequestContext, call: str, lease: Lease, bill: tuple[Usage, ...]) -> None:
-    """Charges a background response, which an earlier request left running."""
+    """Charges a background response, which an earlier request left running. `bill` is empty if it reported none."""
     runtime, billing = context.runtime, convert(lease.billing, BillingOptions)
     provider = next((route.provider for route in runtime.routes if route.name == lease.upstream), Provider())
     await runtime.model_registry.prepare(lease.model, provider, billing)
-    charge = runtime.model_registry.charge(lease.model, provider, billing, bill, lease.began or lease.until)
+    if bill:
+        charge = runtime.model_registry.charge(lease.model, provider, billing, bill, lease.began or lease.until)
+    else:
+        charge = charge_for_time(runtime, lease, provider, billing)
     event = UsageEvent(call=call, model=lease.model, charge=charge, result="ok", status=200, upstream=lease.upstream)
     await runtime.reservations.settle(event, context.client.caller)
 

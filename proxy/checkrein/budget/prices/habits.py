@@ -21,6 +21,8 @@ class ModelHabits(Record):
     tool_uses: int = 0
     """The most times that the provider has run its own tools in one call, less one for each call since."""
     ignores_limit: bool = False
+    reasoning: int = 0
+    """The most reasoning tokens in one reply, rounded up to a power of two so that it seldom changes."""
 
 
 def habits_key(upstream: str, model: str) -> str:

@@ -44,8 +44,7 @@ def find_in_map(prices: PriceMap, model: str, provider: Provider) -> Listing | N
         return Listing(Price("OpenRouter's free variant", [_FREE]))
     if provider.name:
         return _listing(prices, _keys_at(prices, model, provider.name, provider.region), allow_zero=True)
-    is_resold = names.names_open_weights(model, prices.providers) and not is_priced(prices.get(model))
-    if is_resold and (resold := _dearest_elsewhere(prices, model)):
+    if _may_be_resold(prices, model, provider) and (resold := _dearest_elsewhere(prices, model)):
         return resold
     return _listing(prices, _keys_anywhere(prices, model))
 
@@ -87,6 +86,20 @@ def unknown_deployment(prices: PriceMap) -> Listing:
     entries = [entry for key in keys if (entry := prices.get(key)).get("mode") == "chat" and has_token_rates(entry)]
     source = "the dearest rates of Azure's GPT models, until a reply names the deployment's model"
     return Listing(Price(source, entries, is_provisional=True))
+
+
+def _may_be_resold(prices: PriceMap, model: str, provider: Provider) -> bool:
+    """Whether an unknown provider may run these open weights itself, and not pass the call on to their maker."""
+    if names.names_open_weights(model, prices.providers):
+        return not is_priced(prices.get(model))
+    # Weights have a version. `qwen-max` and `mistral-large-latest` are names in the maker's own API.
+    if "/" in model or model.endswith("-latest") or not (names.publishes_weights(model) and names.version_of(model)):
+        return False
+    maker = names.maker_of(model)
+    # A gateway on the user's own network that is given the maker's exact name is taken to pass it on.
+    if provider.is_local and (prices.get(model) or prices.get(f"{maker}/{model}")):
+        return False
+    return any(provider_in(entry) != maker for entry in _elsewhere(prices, model))
 
 
 def _is_own_model(model: str, provider: Provider) -> bool:

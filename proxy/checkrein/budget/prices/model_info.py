@@ -26,6 +26,8 @@ class ModelInfo:
     """Whether its price is zero, or it has none and runs on a local upstream."""
     reasons: bool = True
     """Whether it may write output that the reply doesn't show. True in doubt."""
+    limit_skips_reasoning: bool = False
+    """Whether its output limit holds only for the visible reply, as xAI's does."""
     needs_cache_marks: bool = False
     """Whether it caches only what the request marks."""
     least_cacheable: int = _LEAST_CACHEABLE
@@ -52,13 +54,16 @@ def describe_model(model: str, price: Price | None, entries: Sequence[Entry], *,
         provider_in(newest) in ("openai", "azure", "anthropic") and not features.get("reasoning")
     )
     is_own_entry = len(entries) == 1 and price is not None and not price.is_provisional
+    # Each reseller of open weights sets a maximum of its own, and refuses an output limit above it.
+    is_resold = len(entries) > 1 and (names.publishes_weights(model) or names.maker_of(model) == "")
     return ModelInfo(
         price=price,
-        max_output=_largest(entries, "max_output_tokens"),
+        max_output=None if is_resold else _largest(entries, "max_output_tokens"),
         max_input=_largest(entries, "max_input_tokens"),
         modern=provider_in(newest) in ("openai", "azure") or bool(re.match(r"gpt-\d|o\d", model)),
         is_free=price.is_zero if price else is_local,
         reasons=not (is_plain and is_own_entry),
+        limit_skips_reasoning=names.maker_of(model) == "xai" and features.get("reasoning", False),
         needs_cache_marks=is_claude,
         least_cacheable=as_count(newest.get("prompt_cache_min_tokens")) or _LEAST_CACHEABLE,
         always_searches=bool(_SEARCH_MODEL.search(names.without_vendor(model))),

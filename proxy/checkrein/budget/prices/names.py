@@ -69,10 +69,15 @@ def looks_self_hosted(model: str) -> bool:
     return not maker_of(model) or bool(_OPEN_WEIGHTS.search(model.lower()))
 
 
+def publishes_weights(model: str) -> bool:
+    """Whether its maker sells it, and also lets anyone else run its models."""
+    return maker_of(model) in _PUBLISH_WEIGHTS
+
+
 def names_open_weights(model: str, sellers: Collection[str]) -> bool:
     """Whether it is spelt as resellers spell it, with a size or its publisher: `Qwen/Qwen3-32B`, not `qwen-max`."""
     publisher = model.rpartition("/")[0].partition("/")[0]
-    if maker_of(model) not in _PUBLISH_WEIGHTS or publisher in sellers:
+    if not publishes_weights(model) or publisher in sellers:
         return False
     return bool(publisher or _OPEN_WEIGHTS.search(model.lower()))
 

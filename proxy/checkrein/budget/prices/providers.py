@@ -68,6 +68,7 @@ _REGIONAL_HOSTS = {
     "bedrock": re.compile(r"bedrock-runtime(?:-fips)?\.([\w-]+)\.amazonaws\.com"),
     "bedrock_mantle": re.compile(r"bedrock-mantle\.([\w-]+)\.api\.aws"),
 }
+_OLLAMAS_PORT = 11434
 _LOCAL_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc")
 # With an `api_base`, these prefixes of LiteLLM's name a protocol, and say nothing of who bills.
 _PROTOCOLS = ("openai", "anthropic", "gemini", "openai_like", "custom_openai", "litellm_proxy", "hosted_vllm")
@@ -99,8 +100,11 @@ class Provider(Struct, frozen=True):
 def provider_of(named: str | None, url: str | None, litellm: Mapping[str, Any] | None) -> Provider:
     """From an upstream's `provider`, `url` and `litellm` settings."""
     arguments = {name: value for name, value in (litellm or {}).items() if isinstance(value, str)}
-    host = (urlsplit(url or arguments.get("api_base") or arguments.get("base_url", "")).hostname or "").rstrip(".")
+    address = urlsplit(url or arguments.get("api_base") or arguments.get("base_url", ""))
+    host = (address.hostname or "").rstrip(".")
     at_host, region = _from_host(host)
+    if address.netloc.endswith(f":{_OLLAMAS_PORT}") and _is_local(host):
+        at_host = "ollama"
     model = arguments.get("model", "")
     prefix = arguments.get("custom_llm_provider", "")
     if "/" in model and (not prefix or model.startswith(f"{prefix}/")):

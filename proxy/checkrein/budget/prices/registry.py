@@ -226,6 +226,8 @@ class ModelRegistry:
                 tier=usage.tier if options.tier in ("", "auto") else habits.tier,
                 region=habits.region if options.region else usage.region,
             )
+        if usage.reasoning > habits.reasoning:
+            habits = replace(habits, reasoning=1 << (usage.reasoning - 1).bit_length())
         if options.has_unbounded_tools:
             habits = replace(habits, tool_uses=max(sum(usage.tool_uses.values()), habits.tool_uses - 1))
         _keep(self._habits, (model, provider), habits)
