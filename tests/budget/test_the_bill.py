@@ -4,6 +4,7 @@ import io
 import random
 
 import pytest
+from aiohttp import web
 from pypdf import PdfWriter
 
 from tests.budget.crowd import assert_held, at_once, budget, chat, task, until_stopped
@@ -170,6 +171,20 @@ def test_a_reseller_whose_maximum_is_below_the_others_does_not_refuse_the_call(h
     monkeypatch.setitem(TARIFFS, name, Tariff(3, 7, 3, most_output=32_768))
     model.script = BillingProvider()
     assert Agent(host(policies=budget(usd=0.5)).base_url("s"), model=name).hear("Hi.").call().text == "Hello."
+
+
+def test_a_limit_that_passed_the_context_beside_a_long_prompt_is_still_sent_with_a_short_one(host, model):
+    provider = BillingProvider([BilledTurn("Done."), BilledTurn("Done.", hidden=9_000)])
+
+    async def script(request):
+        if request.text.count("word") + (request.output_limit or 0) > 13_000:
+            return web.json_response({"error": {"message": "The maximum context length is 13000 tokens."}}, status=400)
+        return await provider(request)
+
+    model.script, proxy = script, host(prices=HOUSE_PRICES, policies=budget(usd=0.05))
+    assert Agent(proxy.base_url("long"), model="house").hear(words(12_500)).call().text == "Done."
+    Agent(proxy.base_url("short"), model="house").hear("Think.").call()
+    assert_held(provider.bills[1].usd, 0.05, least=0.9)
 
 
 def test_a_backend_that_refuses_the_limits_field_is_called_without_it(host, model):

@@ -1,5 +1,7 @@
 """Learns from each reply how its model counts and bills, and keeps that in the store for other processes."""
 
+import math
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -43,6 +45,9 @@ async def recall(runtime: Runtime, target: Target) -> None:
 def learn(runtime: Runtime, result: CallResult, charge: Charge) -> Learnt:
     """Call it after the reply has been priced."""
     target, size, bill, registry = result.target, result.size, result.received.parsed.bill, runtime.model_registry
+    # A limit refused beside a long prompt may only have passed the context, so a shorter prompt must still get it.
+    if result.reservation and 0 < target.quirks.refused_limit <= min(result.reservation.output, 20 * charge.all_input):
+        target.quirks.refused_limit = math.inf
     if size is None or size.fixed is not None or not bill:
         return Learnt(target, None, None)
     ratio = None
