@@ -13,16 +13,20 @@ from tests.support.billing import BilledTurn, BillingProvider, words
 def after_the_others(model, proxy, agents, turn_for):
     """A script whose replies wait until every agent's call is at the provider, in the queue, or answered.
 
-    So a round lasts as long as it takes the proxy to let in all that it will, however slow the machine is.
+    So a round lasts as long as it takes the proxy to let in all that it will, however slow the machine is. Its
+    replies go out together, as those of equal latency would: a call of the next round must not hold any of them back.
     """
+    ended = 0
 
     async def script(request):
-        quiet = 0
-        while quiet < 10:
+        nonlocal ended
+        own, quiet = ended, 0
+        while quiet < 10 and own == ended:
             before = len(model.calls)
             await asyncio.sleep(0.02)
             waiting = sum(map(len, list(proxy.reservations.queues.values())))
             quiet = quiet + 1 if before == len(model.calls) and before + waiting >= agents else 0
+        ended = max(ended, own + 1)
         return turn_for(request)
 
     return script
