@@ -12,6 +12,7 @@ from tests.faults.calls import until, user
 from tests.support import files
 from tests.support.agent import APIS, Agent
 from tests.support.billing import HOUSE_PRICES, TARIFFS, BilledTurn, BillingProvider, Tariff, words
+from tests.support.model import Turn
 
 SHORT = BilledTurn(words(20), delay=0.05)
 
@@ -171,6 +172,18 @@ def test_a_reseller_whose_maximum_is_below_the_others_does_not_refuse_the_call(h
     monkeypatch.setitem(TARIFFS, name, Tariff(3, 7, 3, most_output=32_768))
     model.script = BillingProvider()
     assert Agent(host(policies=budget(usd=0.5)).base_url("s"), model=name).hear("Hi.").call().text == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("complaint", "status"),
+    [("max_tokens is too large: at most 32768.", 200), ("max_tokens is below minimum value 16.", 400)],
+)
+def test_our_limit_is_dropped_only_if_a_gateway_finds_it_too_large(host, model, complaint, status):
+    refusal = {"error": {"message": complaint}}
+    model.script = lambda request: web.json_response(refusal, status=400) if request.output_limit else Turn("Hello.")
+    proxy = host(policies=budget(usd=0.5))
+    body = {"model": "gpt-5", "messages": [{"role": "user", "content": "Hi."}]}
+    assert proxy.http.post(f"{proxy.base_url()}/chat/completions", json=body).status_code == status
 
 
 def test_a_limit_that_passed_the_context_beside_a_long_prompt_is_still_sent_with_a_short_one(host, model):

@@ -20,7 +20,8 @@ from checkrein.upstream.interface import Headers
 from checkrein.wire.refusals import Refusal
 
 _LEAST_ROOM = 2_048
-_LIMIT_TOO_LARGE = re.compile(rb"(?i)max_?(completion_|output_?|new_)?tokens|context (length|window)")
+_NAMES_THE_LIMIT = re.compile(rb"(?i)max_?(completion_|output_?|new_)?tokens|context (length|window)")
+_TOO_SMALL = re.compile(rb"(?i)minimum|at least|too (small|low)|must be greater|was reached")
 # All that an upstream gets of the client's headers if the client's own request doesn't go there.
 _HARMLESS_HEADERS = frozenset(["content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta"])
 _LONG_CONTEXT_BETA = "context-1m"
@@ -188,8 +189,8 @@ class Exchange:
         name = self._target.quirks.wants_other_limit_name
         if refused == "limit_field":
             return dataclasses.replace(quirks, refused_limit=0, wants_other_limit_name=name)
-        if refused == "limit_name" or (self._target.info.max_output is None and _LIMIT_TOO_LARGE.search(error)):
-            # The limit may only be above a maximum that we don't know, and then the model can't reach it anyway.
+        if refused == "limit_name" or (_NAMES_THE_LIMIT.search(error) and not _TOO_SMALL.search(error)):
+            # It is above a maximum that no list has, such as a gateway's own, so the model can't reach it anyway.
             return dataclasses.replace(quirks, refused_limit=self._limit, wants_other_limit_name=name)
         return None
 

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from checkrein.api.history import Reply
 from checkrein.conversation.tool_calls import text_action
-from checkrein.digests import digest
 from checkrein.pipeline.context import RequestContext
 from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.pipeline.session import client_name
@@ -15,7 +14,7 @@ from checkrein.sessions.fingerprint import action_mark, reply_marks
 from checkrein.sessions.quotes import quote_links
 from checkrein.sessions.reply_index import file_reply, mark_names
 from checkrein.store.base import Transaction
-from checkrein.store.records import DAY, Continuation, Link, ReplyIndex
+from checkrein.store.records import DAY, Continuation, Link
 
 
 def reply_filing(context: RequestContext, prepared: PreparedRequest, reply: Reply) -> Callable[[Transaction], None]:
@@ -29,7 +28,6 @@ def reply_filing(context: RequestContext, prepared: PreparedRequest, reply: Repl
             entries += quote_links(entries[0][1], request.fingerprint, reply, runtime.quote_hints, may_grow=may_grow)
 
     def work(transaction: Transaction) -> None:
-        transaction.prefetch(ReplyIndex, [digest(resolved.scope, name) for name, _ in entries])
         for name, link in entries:
             file_reply(transaction, resolved.scope, link, resolved.session.retention, name)
 
