@@ -150,7 +150,8 @@ class QuoteSearch:
         phrases, start, size = list(self._places), 0, _FIRST_BATCH
         while batch := phrases[start : start + size]:
             keys = [digest(scope, _name(phrase)) for phrase in batch]
-            transaction.prefetch(ReplyIndex, keys)
+            if start:  # The first few are mostly absent, which a remote store assumes without asking.
+                transaction.prefetch(ReplyIndex, keys)
             for phrase, key in zip(batch, keys, strict=True):
                 for page in pages(transaction, key):
                     yield phrase, page
