@@ -98,7 +98,7 @@ def _saving(mask: Replace) -> int:
 
 
 def _place_for_summary(history: History, kept_from: int) -> Message | None:
-    """The person's last word before the steps that stay. It is never removed, so the summary lasts."""
+    """The person's last message before the steps that stay. It is never removed, so the summary lasts."""
     said = (m for m in reversed(history.messages) if m.kind in ("task", "user") and m.turn < kept_from and m.text)
     return next(said, None)
 

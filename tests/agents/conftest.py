@@ -23,7 +23,7 @@ class CountingProxy(Proxy):
 
 
 class Wrapper:
-    """`checkrein run`, and the books that it leaves behind."""
+    """`checkrein run`, and the recorded spend that it leaves behind."""
 
     def __init__(self, folder, upstream):
         self._folder, self._upstream = folder, upstream

@@ -169,7 +169,7 @@ def test_a_narrower_or_named_policy_runs_beside_its_lists_own(loaded, own, shown
 
 
 def test_a_relative_store_lies_beside_the_file(loaded, tmp_path):
-    assert loaded("store: sqlite:books.db").store_url == f"sqlite:{tmp_path}/books.db"
+    assert loaded("store: sqlite:spend.db").store_url == f"sqlite:{tmp_path}/spend.db"
 
 
 @pytest.mark.parametrize(

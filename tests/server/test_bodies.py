@@ -33,7 +33,7 @@ def test_a_compressed_body_is_read_and_budgeted(line, api, encoding):
     assert "x-checkrein-stop" not in post("Hello?").headers
     (forwarded,) = line.model.calls
     assert (forwarded.text, forwarded.headers.get("Content-Encoding")) == ("Hello?", None)
-    assert [line.books()] == line.model.billed
+    assert [line.charged()] == line.model.billed
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "zstd"])

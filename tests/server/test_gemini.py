@@ -41,8 +41,8 @@ def differences(proxy, model, record, route, kind, answer):
     if (reply.status_code, reply.headers["Content-Type"], reply.content) != (record["status"], kind, answer):
         yield "the reply was changed"
     billed = record.get("usage") or {"input": 0, "output": 0}
-    if line.books() != (billed["input"], billed["output"]):
-        yield f"booked {line.books()}, billed {billed}"
+    if line.charged() != (billed["input"], billed["output"]):
+        yield f"charged {line.charged()}, billed {billed}"
 
 
 def test_every_recorded_exchange_passes_unchanged_and_is_booked_as_billed(host, model):

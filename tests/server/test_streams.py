@@ -57,7 +57,7 @@ def test_any_framing_is_relayed_byte_for_byte_and_counted(line, api, held, frami
     chunks = FRAMINGS[framing](b"".join(events(api, calls=ONE_ANSWER, chunks=1)).replace(b"\r", b""))
     line.model.script = raw_stream(chunks)
     assert line.post(api, streaming(api, held)).content == b"".join(chunks)
-    assert line.books() == (30, 12)
+    assert line.charged() == (30, 12)
 
 
 def test_a_client_of_http_1_0_gets_a_stream_with_no_chunk_marks(line):
@@ -77,7 +77,7 @@ def test_an_event_of_2_mb_is_relayed_and_counted(line, api):
     stream = events(api, " ".join(f"w{number}" for number in range(270_000)), chunks=1)
     line.model.script = raw_stream(stream)
     assert line.post(api, streaming(api)).content == b"".join(stream)
-    assert line.books() == (30, 12)
+    assert line.charged() == (30, 12)
 
 
 @each_api
@@ -91,7 +91,7 @@ def test_a_stream_that_breaks_off_ends_in_an_error(line, api, held, then, half_a
     assert body.startswith(beginning)
     assert list(map(error_code, parsed(body.removeprefix(beginning)))) == ["upstream_broke"]
     assert b"[DONE]" not in body
-    assert min(line.books()) > 0
+    assert min(line.charged()) > 0
 
 
 def test_a_stream_that_breaks_off_before_its_second_choice_has_ended_ends_in_an_error(line):
@@ -119,7 +119,7 @@ def test_a_finished_reply_needs_no_closing_event(line, api, held, then):
     line.model.script = raw_stream([b"".join(stream)], then=then, gap=0.01)
     assert line.post(api, streaming(api, held)).content == b"".join(stream)
     assert [event["result"] for event in line.proxy.events(line.session, "usage")] == ["ok"]
-    assert line.books() == (30, 12)
+    assert line.charged() == (30, 12)
 
 
 def test_a_server_that_pings_on_after_its_last_event_does_not_hold_up_the_reply(line):
@@ -161,7 +161,7 @@ def test_a_client_that_hangs_up_closes_the_call_and_is_charged_what_it_saw(line,
         while received != beginning:
             received += next(chunks)
     wait_until(lambda: line.model.hangups == 1)
-    charged_input, output = line.books()
+    charged_input, output = line.charged()
     assert charged_input > 0
     assert 200 <= output <= 260  # An unknown model's count is scaled up to be safe.
     assert [event["result"] for event in line.proxy.events(line.session, "usage")] == ["abandoned"]
@@ -225,7 +225,7 @@ def test_the_usage_chunk_goes_only_to_a_client_that_asked(line, asked):
     body = line.post("chat", question("chat", stream=True, stream_options=options)).content
     assert line.model.calls[0].body["stream_options"] == {**options, "include_usage": True}
     assert any(event.get("usage") for event in parsed(body)) == asked
-    assert [line.books()] == line.model.billed
+    assert [line.charged()] == line.model.billed
 
 
 def refusing(field, message):

@@ -74,7 +74,7 @@ def test_one_callers_cookie_is_never_sent_for_another(line):
 def test_a_redirect_is_not_followed(line, status):
     line.model.script = lambda _: web.Response(status=status, headers={"Location": f"{line.model.url}/models"})
     assert line.post("chat", question("chat")).status_code == status
-    assert (len(line.model.requests), line.books()) == (1, (0, 0))
+    assert (len(line.model.requests), line.charged()) == (1, (0, 0))
 
 
 def test_long_headers_pass(line):
@@ -106,7 +106,7 @@ def test_a_compressed_reply_is_read_and_counted(line, api):
     headers = {"Content-Type": "text/event-stream", "Content-Encoding": "gzip"}
     line.model.script = lambda _: web.Response(body=gzip.compress(stream), headers=headers)
     assert line.post(api, question(api, stream=True, stream_options={"include_usage": True})).content == stream
-    assert line.books() == (30, 12)
+    assert line.charged() == (30, 12)
 
 
 async def test_a_reply_may_take_longer_than_the_timeout_while_it_keeps_coming():

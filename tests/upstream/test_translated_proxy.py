@@ -66,10 +66,10 @@ async def test_a_tool_run_streams_is_charged_as_billed_and_is_stopped(proxy, pro
 
     assert ("token budget" in stop.text, stop.calls, len(provider.requests)) == (True, [], 3)
     assert "clients-own" not in str(provider.requests)
-    books = proxy.session(session)
-    assert (books["state"], books["stop_reason"], books["calls"]) == ("stopped", "token_budget_exceeded", 3)
-    assert [books["tokens"][kind] for kind in ("input", "output", "total")] == [750, 150, 900]
-    assert books["usd"] == pytest.approx(3 * (bill["input"] + 30 * 0.1 + written * 1.25 + 50 * 4) / 1e6)
+    recorded = proxy.session(session)
+    assert (recorded["state"], recorded["stop_reason"], recorded["calls"]) == ("stopped", "token_budget_exceeded", 3)
+    assert [recorded["tokens"][kind] for kind in ("input", "output", "total")] == [750, 150, 900]
+    assert recorded["usd"] == pytest.approx(3 * (bill["input"] + 30 * 0.1 + written * 1.25 + 50 * 4) / 1e6)
 
 
 @pytest.mark.parametrize("api", PATHS)

@@ -27,12 +27,12 @@ class Canned:
     def bodies(self):
         return list(map(json.loads, self.raw))
 
-    async def send(self, outgoing):
-        self.raw.append(outgoing.body)
-        status, *chunks = self.reply(json.loads(outgoing.body)) if callable(self.reply) else (200, *self.reply)
+    async def send(self, request):
+        self.raw.append(request.body)
+        status, *chunks = self.reply(json.loads(request.body)) if callable(self.reply) else (200, *self.reply)
         left = filter(None, chunks)
 
-        async def read(short_cut=None):
+        async def read():
             if self.gap:
                 await asyncio.sleep(self.gap)
             return next(left, b"")

@@ -35,10 +35,10 @@ def differences(line, record):
     if reply.content != expected:
         yield "the reply was changed"
     if billed := record.get("usage"):
-        if line.books() != (billed["input"], billed["output"]):
-            yield f"booked {line.books()}, billed {billed}"
+        if line.charged() != (billed["input"], billed["output"]):
+            yield f"charged {line.charged()}, billed {billed}"
     elif (total := line.proxy.session(line.session)["tokens"]["total"]) != 0:
-        yield f"booked {total}, billed nothing"
+        yield f"charged {total}, billed nothing"
 
 
 def test_every_recorded_exchange_passes_unchanged_and_is_booked_as_billed(line):
@@ -85,4 +85,4 @@ def test_a_background_response_stays_reserved_and_is_charged_when_first_fetched_
     line.model._responses[queued["id"]] = finished
     for _ in range(2):
         assert line.proxy.http.get(f"{line.url}/responses/{queued['id']}").json() == finished
-        assert line.books() == (30, 12)
+        assert line.charged() == (30, 12)

@@ -80,7 +80,7 @@ def test_a_retry_carries_on_from_the_text_that_was_sent(line, api, stream, first
     heard = ask(line, api, stream, tools=[tool(api)])
     assert heard.calls == ONE_ANSWER
     assert heard.text.replace("\n\n", "") == (first if stream else "") + second
-    assert line.books() == tuple(map(sum, zip(*line.model.billed, strict=True)))
+    assert line.charged() == tuple(map(sum, zip(*line.model.billed, strict=True)))
 
 
 @each_api

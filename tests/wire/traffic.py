@@ -142,7 +142,7 @@ class Line:
         body = {**body, "stream": True}
         return self.proxy.http.stream("POST", self.url + path_for(api, body), json=body)
 
-    def books(self):
+    def charged(self):
         """Input and output, once nothing is reserved any more."""
         wait_until(lambda: not any(self.proxy.session(self.session)["reserved"].values()))
         tokens = self.proxy.session(self.session)["tokens"]

@@ -46,7 +46,7 @@ _VOLATILE = re.compile(
     | (?i:\b(?:tokens?[_\ ](?:left|remaining|used|usage)|original[_\ ]token[_\ ]count)
       \W{1,4}\d[\d,./]*(?:;\ \d+\ remaining)?)
     )
-    | "chunk_id":"\w{1,16}"(?=,"wall_time)                                       # Codex's; a search hit's is news
+    | "chunk_id":"\w{1,16}"(?=,"wall_time)                                       # Codex's; a search hit's matters
     """,
     re.VERBOSE | re.MULTILINE,
 )

@@ -16,6 +16,8 @@ _TOOL = {"name": "search_logs", "parameters": {"type": "object", "properties": {
 
 @dataclass(frozen=True)
 class Turn:
+    """One reply, as the demo's agent got it."""
+
     text: str
     action: str | None
     input_tokens: int

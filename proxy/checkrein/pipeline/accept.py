@@ -31,7 +31,7 @@ def reply_records(
 
 
 async def accept(context: RequestContext, prepared: PreparedRequest, result: CallResult) -> None:
-    """For a reply that was judged after it was settled."""
+    """Records a reply that policies have judged as its thread's latest. Any other is recorded with its charge."""
     work = functools.partial(record, writes=context.pending.take(), work=_acceptance(context, prepared, result))
     await context.runtime.reservations.transact(work, durable=True)
 

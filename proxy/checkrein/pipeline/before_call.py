@@ -29,7 +29,10 @@ from checkrein.store.records import Stopped
 async def run_policies(
     context: RequestContext, request: ParsedRequest, resolved: ResolvedSession
 ) -> tuple[PreparedRequest, Stopped | None]:
-    """Runs `rewrite`, the thread's pins, and `before_call`, in that order. Raises a policy's refusal."""
+    """Runs `rewrite`, the thread's pins, and `before_call`, in that order. Raises a policy's refusal.
+
+    Returns the request with the edits so far, and the stop if there is one.
+    """
     prepared = _unedited(context, request, resolved)
     if prepared.policies.rewrite:
         prepared = await rewrite_messages(context, prepared)
@@ -73,16 +76,16 @@ async def _before_call(context: RequestContext, prepared: PreparedRequest) -> tu
         return prepared, stop
     if prepared.request.is_large:
         await off_loop(functools.partial(count_input, prepared))  # So that a policy finds every count cached.
-    held = prepared.resolved.thread.stop
-    holder = context.runtime.by_name.get(held.policy) if held and held.holds else None
-    if holder and not holder.shadow:
+    last_stop = prepared.resolved.thread.stop
+    stopper = context.runtime.by_name.get(last_stop.policy) if last_stop and last_stop.holds else None
+    if stopper and not stopper.shadow:
         # The store has only the first line of its detail, so the policy may word it again.
-        prepared, stop = await _ask(context, prepared, [holder] if holder.has("before_call") else [])
-        return prepared, stop or held
-    return await _ask(context, prepared, prepared.policies.before_call)
+        prepared, stop = await _run_hooks(context, prepared, [stopper] if stopper.has("before_call") else [])
+        return prepared, stop or last_stop
+    return await _run_hooks(context, prepared, prepared.policies.before_call)
 
 
-async def _ask(
+async def _run_hooks(
     context: RequestContext, prepared: PreparedRequest, policies: Sequence[ConfiguredPolicy]
 ) -> tuple[PreparedRequest, Stopped | None]:
     for policy in policies:

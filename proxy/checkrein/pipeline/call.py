@@ -1,8 +1,15 @@
 """The executor. Every call to a provider goes through `run`: the agent's, a retry, a wrap-up, `ask` and other routes.
 
     route → price → reserve → send → settle
-      ↑               ↑                 ├─ a share of the budget cut the reply: again, at full size
+      ↑               ↑                 ├─ a limit that made room for other calls cut the reply: again, at full size
       └───────────────┴─────────────────┴─ the upstream is down, and the client has nothing yet: the next fallback
+
+| Step | Done by | Gives |
+|---|---|---|
+| route, price | `choose_targets` | `Target`s: a model at an upstream, with its price and limits; then its fallbacks |
+| reserve | `reserve` | A `Reservation` of the most that the call can cost, perhaps with a lower output limit |
+| send | `Exchange` | What was `Received`. A stream is passed on to the client meanwhile, by `relay.py`. |
+| settle | `settle` | Nothing: the store has the charge in place of the reservation |
 
 A call is settled however it ends, and before `run` returns. So nothing is reserved while a policy judges a reply.
 """
@@ -27,21 +34,22 @@ async def run(context: RequestContext, spec: CallSpec) -> CallResult | Stopped:
     failures: list[CallResult] = []
     stops: list[Stopped] = []
     for place, target in enumerate(targets):
-        fallback = targets[place + 1] if place + 1 < len(targets) else None
-        result = await _call_target(context, spec, target, has_fallback=len(targets) > 1)
+        next_target = targets[place + 1] if place + 1 < len(targets) else None
+        result = await _call_target(context, spec, target, may_fail_over=len(targets) > 1)
         if isinstance(result, Stopped):
-            if not (target.preference or failures):
+            if not (target.is_fallback or failures):
                 return result
             stops.append(result)  # A fallback may be dearer. No room for it is no reason to end the run.
             continue
-        note_health(context, spec, result, fallback)
-        if not should_move_on(result):
+        note_health(context, spec, result, next_target)
+        if not should_move_on(result):  # It answered, or failed in a way that the client must hear of.
             return result
         failures.append(result)
-    return _first_providers(context, spec, failures) if failures else stops[0]
+    return _failure_to_report(context, spec, failures) if failures else stops[0]
 
 
-def _first_providers(context: RequestContext, spec: CallSpec, failures: list[CallResult]) -> CallResult:
+def _failure_to_report(context: RequestContext, spec: CallSpec, failures: list[CallResult]) -> CallResult:
+    """Every target has failed. The client gets the error of the one that comes first in the configuration."""
     first = min(failures, key=lambda failure: failure.target.preference)
     if spec.purpose is Purpose.AGENT and context.outcome.model != first.target.model:
         context.outcome.model = first.target.model
@@ -50,20 +58,20 @@ def _first_providers(context: RequestContext, spec: CallSpec, failures: list[Cal
 
 
 async def _call_target(
-    context: RequestContext, spec: CallSpec, target: Target, *, has_fallback: bool
+    context: RequestContext, spec: CallSpec, target: Target, *, may_fail_over: bool
 ) -> CallResult | Stopped:
-    size = spec.payload.size(target)
+    size = spec.payload.size(target)  # None for a free route, such as the list of models, which reserves nothing.
     while True:
         if context.outcome.client_left:
             raise ClientGone
         reservation = None if size is None else await reserve(context, spec, target, size)
         if isinstance(reservation, Stopped):
             return reservation
-        result = await _send_and_settle(context, spec, target, size, reservation, has_fallback=has_fallback)
+        result = await _send_and_settle(context, spec, target, size, reservation, may_fail_over=may_fail_over)
         if not (size and reservation and reservation.is_share and result.was_cut):
             return result
         # Its output limit was lowered only to leave room for other calls. The client has seen none of the reply.
-        size = replace(size, can_repeat=False)
+        size = replace(size, can_repeat=False)  # So that it waits for full room, and takes no share again.
 
 
 async def _send_and_settle(
@@ -73,9 +81,9 @@ async def _send_and_settle(
     size: CallSize | None,
     reservation: Reservation | None,
     *,
-    has_fallback: bool,
+    may_fail_over: bool,
 ) -> CallResult:
-    exchange = Exchange(context, spec, target, size, reservation, has_fallback=has_fallback)
+    exchange = Exchange(context, spec, target, size, reservation, may_fail_over=may_fail_over)
     try:
         await exchange.send()
     finally:

@@ -49,6 +49,10 @@ class Target(Struct, frozen=True, kw_only=True):
     is_clients_own: bool
     """Whether the client's own request is routed to this upstream. No other gets its credential or its query."""
 
+    @property
+    def is_fallback(self) -> bool:
+        return self.preference > 0
+
 
 class Outbound(Struct, frozen=True):
     """A request for a provider, and what the proxy added to it that the provider may not know."""
@@ -85,6 +89,7 @@ class Reservation(Struct, frozen=True, kw_only=True):
     output: int
     """The output that is reserved, for each choice."""
     lowered_by: ScopedLimit | None
+    """The limit that had no room for the whole output, if any."""
     is_share: bool
     """Whether the output was lowered only to leave room for other calls."""
 
@@ -99,6 +104,7 @@ class CallResult(Struct, frozen=True, kw_only=True):
     was_cut: bool = False
     """Whether the output limit that a budget set ended the reply."""
     was_abandoned: bool = False
+    """Whether the call was given up before its end, as when the client leaves."""
 
 
 class CallSpec(Struct, frozen=True, kw_only=True):
@@ -120,6 +126,7 @@ class CallSpec(Struct, frozen=True, kw_only=True):
     buffering_if_cut: Buffering = Buffering.TOOL_CALLS
     """What to hold back if a budget lowers the output limit, so that a cut leaves no half-written action."""
     judge: StreamJudge | None = None
+    """Runs the policies' `during_call`."""
     tokens_saved: Mapping[str, int] = {}
     """By each policy that has changed the request."""
     last_upstream: str = ""

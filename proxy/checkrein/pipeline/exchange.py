@@ -55,14 +55,14 @@ class Exchange:
         size: CallSize | None,
         reservation: Reservation | None,
         *,
-        has_fallback: bool,
+        may_fail_over: bool,
     ) -> None:
         self._context = context
         self._spec = spec
         self._target = target
         self._size = size
         self._reservation = reservation
-        self._has_fallback = has_fallback
+        self._may_fail_over = may_fail_over
         self._guard = StreamGuard(context, spec, target, reservation) if spec.payload.is_streamed else None
         self._relay: Relay | None = None
         self._failure: ProxyError | None = None
@@ -148,7 +148,7 @@ class Exchange:
             return Buffering.ALL
         if reservation and reservation.lowered_by:
             return max(wanted, self._spec.buffering_if_cut)
-        return max(wanted, Buffering.OPENING) if self._has_fallback else wanted
+        return max(wanted, Buffering.OPENING) if self._may_fail_over else wanted
 
     def _output_limit(self, quirks: Quirks) -> int | None:
         """None leaves the request's own. A provider refuses a limit above the model's maximum, or past its context."""

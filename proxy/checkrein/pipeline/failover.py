@@ -20,7 +20,7 @@ def should_move_on(result: CallResult) -> bool:
     received, broken = result.received, result.received.broken
     is_proxys_own = received.stop or isinstance(broken, StoreError) or (broken and broken.policy)
     was_refused = not (received.succeeded or received.reached_client or is_proxys_own)
-    return _is_down(received) or (was_refused and result.target.preference > 0)
+    return _is_down(received) or (was_refused and result.target.is_fallback)
 
 
 def _cause(received: Received) -> str:

@@ -1,14 +1,19 @@
-"""The way of one model call through the proxy.
+"""The way of one request for a model's reply, which may take several calls to a provider.
 
-    parse → resolve_session → run_policies → calls.run → judge_reply → deliver
-                                  │             │ ↑          │
-                                  │             │ └─ Retry ──┤
-                                  └─ a stop ────┴────────────┴─→ wait_for_resume → end_run
+    parse → resolve_session → run_policies → calls.run → judge_reply → accept → deliver
+                                  │ ↑           │ ↑          │
+                                  │ │           │ └─ Retry ──┤
+                                  └─│─ a stop ──┴────────────┴─→ wait_for_resume → end_run
+                                    └─────────── an operator resumes ───┘
 
     every outcome → RequestFinalizer: the journal, metrics, the log, the policies' `finish`
 
-Each step takes values and returns one. `calls.run` alone talks to providers: it routes, reserves, sends and settles.
-A stream's text reaches the client while it runs; the rest waits for `deliver`.
+Each step takes values and returns one. The model is chosen in `run_policies`, and is `PreparedRequest.model`.
+`calls.run`, in `call.py`, alone talks to providers: it routes, reserves, sends and settles. `accept` records the reply
+as its thread's latest, and `deliver` sends it.
+
+A stream reaches the client during `calls.run`, except for what waits for `deliver`: its last event, and its tool calls
+if it has *watchers*. Those are the policies whose `after_call` wants to judge this reply.
 """
 
 import functools
@@ -56,20 +61,22 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
     context.outcome.notices = prepared.notices
     withdrawn: Withdrawal | None = None
     while True:
-        watchers = await watchers_of(context, prepared)  # The policies that will judge this reply.
-        earlier = withdrawn.result if withdrawn else None
-        describe = functools.partial(agent_call, context, prepared, watchers, stream_judge(context, prepared), earlier)
-        result = await calls.run(context, await off_loop_if(prepared.request.is_large, describe))
+        watchers = await watchers_of(context, prepared)
+        during_call = stream_judge(context, prepared)  # Runs the hooks of that name, which may cut a stream.
+        withdrawn_call = withdrawn.result if withdrawn else None
+        make_spec = functools.partial(agent_call, context, prepared, watchers, during_call, withdrawn_call)
+        spec = await off_loop_if(prepared.request.is_large, make_spec)  # It counts tokens, so it may need a thread.
+        result = await calls.run(context, spec)
         if isinstance(result, Stopped):  # A budget has no room for the call.
-            return RunEnding(result, earlier)
-        if result.was_cut or result.received.stop:  # A budget or a policy cut the reply short.
-            _disown_cut_reasoning(context, prepared, result.received)
+            return RunEnding(result, withdrawn_call)
+        if result.was_cut or result.received.stop:  # A budget's output limit ended it, or the proxy cut its stream.
+            _drop_cut_reasoning_later(context, prepared, result.received)
             return await cut_short(context, prepared, result)
 
         if withdrawn and result.received.is_bad_request:  # The provider won't take a request with our note.
             if not withdrawn.or_pass:
-                return RunEnding(retries_exhausted(withdrawn.policy, "the provider refused the retry"), earlier)
-            result = withdrawn.result
+                return RunEnding(retries_exhausted(withdrawn.policy, "the provider refused the retry"), withdrawn_call)
+            result = withdrawn.result  # The policy lets the agent have the withdrawn reply after all.
             await accept(context, withdrawn.prepared, result)
         elif watchers and result.received.succeeded and not result.received.is_running:
             verdict = await judge_reply(context, prepared, watchers, result)
@@ -81,21 +88,22 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
                 continue
             result = verdict
             await accept(context, prepared, result)  # With no watchers, this was done when the call was settled.
-        else:
+        else:  # No policy watches it, or there is nothing to judge: it failed, or still runs in the background.
             _refuse_unjudged(watchers, result.received)
         await deliver(context, result)
         return None
 
 
-def _disown_cut_reasoning(context: RequestContext, prepared: PreparedRequest, received: Received) -> None:
+def _drop_cut_reasoning_later(context: RequestContext, prepared: PreparedRequest, received: Received) -> None:
     """Reasoning that the proxy cut has no signature. If the run goes on, the provider would refuse to get it back."""
     if received.stop and received.reached_client and received.parsed.reasoning and not received.parsed.text:
         wire = prepared.request.wire
+        # Later calls leave out the reasoning in so many of the first items: this request's, and its reply.
         context.pending.thread_changes["foreign_items"] = len(wire.items) - wire.has_system_field + 1
 
 
 def _refuse_unjudged(watchers: Sequence[ConfiguredPolicy], received: Received) -> None:
-    """Raises if the agent could act on a reply that a strict policy has not seen."""
+    """Raises if the agent could act on a reply that a policy with `is_strict` has not seen."""
     strict = next((policy.name for policy in watchers if policy.is_strict), None)
     if strict and received.is_running and received.succeeded:
         message = f"The provider put the reply in the background, where the policy {strict} can't judge it."

@@ -29,7 +29,7 @@ _RARE_EFFORTS = ("xhigh", "max")
 
 def is_substitute(target: Target, clients_model: str) -> bool:
     """Whether the model or the upstream is of the proxy's choosing."""
-    return target.model != clients_model or target.preference > 0
+    return target.model != clients_model or target.is_fallback
 
 
 def changes_signer(thread: Thread, target: Target, clients_model: str) -> bool:

@@ -40,7 +40,7 @@ class PreparedRequest(Struct, frozen=True, kw_only=True):
 
     @property
     def model(self) -> str:
-        """The model to call: the client's, unless a policy has chosen another."""
+        """The model to call: the client's, unless a policy has chosen another with `Adjust`."""
         model = self.request.model
         for adjustment in self.adjustments:
             if adjustment.model and not adjustment.shadow and adjustment.asked_for == self.request.model:

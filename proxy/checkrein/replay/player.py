@@ -53,6 +53,8 @@ class Figures:
 
 @dataclass
 class Played(Figures):
+    """What one recorded run came to in a replay."""
+
     id: str = ""
     model: str = ""
     priced: bool = True
@@ -132,6 +134,8 @@ def _fitted(answered: Answered, outgoing: UpstreamRequest, limit: int | None) ->
 
 
 class Player:
+    """Puts recorded runs through the pipeline, with the recording as the model."""
+
     def __init__(self, configuration: Configuration) -> None:
         settings = configuration.settings
         # Each run is a session by itself, and nothing of it needs keeping.

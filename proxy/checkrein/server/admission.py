@@ -12,7 +12,7 @@ from checkrein.errors import ProxyError
 SMALL_BYTES = 2 << 20
 
 
-class Admissions:
+class RoomForBodies:
     """The room for large bodies. One that is larger than all of it goes alone."""
 
     def __init__(self, capacity: int) -> None:
@@ -51,18 +51,18 @@ class Admissions:
 class Admission:
     """One request's part of the room. It waits once at most, so no two requests can wait for each other."""
 
-    def __init__(self, admissions: Admissions, timeout: float) -> None:
-        self._admissions = admissions
+    def __init__(self, room: RoomForBodies, timeout: float) -> None:
+        self._room = room
         self._timeout = timeout
         self._size = 0
 
     async def wait_for(self, size: int) -> None:
         """`size` is the most that the body can come to."""
         if size > SMALL_BYTES and not self._size:
-            await self._admissions.take(size, self._timeout)
+            await self._room.take(size, self._timeout)
             self._size = size
 
     def keep_only(self, size: int) -> None:
         if size < self._size:
-            self._admissions.give_back(self._size - size)
+            self._room.give_back(self._size - size)
             self._size = size

@@ -14,7 +14,7 @@ from checkrein.pipeline.other_routes import handle_other_route
 from checkrein.pipeline.parse import read_session_id
 from checkrein.pipeline.workers import off_loop_if
 from checkrein.runtime import Runtime
-from checkrein.server.admission import Admission, Admissions
+from checkrein.server.admission import Admission, RoomForBodies
 from checkrein.server.array_writer import ArrayResponseWriter
 from checkrein.server.bodies import read_body
 from checkrein.server.callers import Callers
@@ -35,14 +35,14 @@ _usual_path = functools.lru_cache(1_024)(RequestPath)
 class ProviderRoutes:
     """Checks a request's caller, reads its body, and hands it to the pipeline."""
 
-    def __init__(self, runtime: Runtime, admissions: Admissions) -> None:
+    def __init__(self, runtime: Runtime, room: RoomForBodies) -> None:
         self.runtime = runtime
-        self._admissions = admissions
+        self._room = room
         self._abandoned = AbandonedCalls()
         self._callers = Callers(runtime)
 
     async def serve(self, request: web.BaseRequest, *, draining: bool) -> web.StreamResponse:
-        admission = Admission(self._admissions, self.runtime.settings.upstream_timeout)
+        admission = Admission(self._room, self.runtime.settings.upstream_timeout)
         try:
             return await self._serve(request, admission, draining)
         finally:
@@ -85,6 +85,7 @@ class ProviderRoutes:
                 endpoint=endpoint,
                 method=request.method,
             )
+            # This runs the handler in a task that can outlive the client, so that a paid reply is not thrown away.
             await self._abandoned.serve(runtime, client, writer, handle if is_model_call else handle_other_route)
         return web.Response(status=499) if writer.response is None else writer.response
 

@@ -19,7 +19,7 @@ from checkrein.config.settings import KeySettings, split_address
 from checkrein.config.state import state_folder, stored_admin_token
 from checkrein.errors import ProxyError, SetupError
 from checkrein.runtime import Runtime
-from checkrein.server.admission import Admissions
+from checkrein.server.admission import RoomForBodies
 from checkrein.server.operator_routes import ROOTS, OperatorRoutes, error_response
 from checkrein.server.provider_routes import ProviderRoutes
 from checkrein.sessions.ids import Caller
@@ -57,8 +57,8 @@ class Service:
         self.known_callers: set[Caller] = set()
         """Every caller that `keys` has listed since the start."""
         self._calibration = Calibration()
-        self._admissions = Admissions(configuration.settings.large_requests_mb << 20)
-        self.metrics.large_requests_waiting.set_function(lambda: self._admissions.waiting)
+        self._room_for_bodies = RoomForBodies(configuration.settings.large_requests_mb << 20)
+        self.metrics.large_requests_waiting.set_function(lambda: self._room_for_bodies.waiting)
         self._tracer = start_tracing()
         self._in_flight = 0
         self.draining = False
@@ -99,10 +99,10 @@ class Service:
             configuration, routes, self.reservations, self.metrics, self._calibration, self._tracer
         )
         self.configuration, self.reservations.lease = configuration, settings.lease
-        self._admissions.capacity = settings.large_requests_mb << 20
+        self._room_for_bodies.capacity = settings.large_requests_mb << 20
         self.known_callers |= {Caller(key.name, key.team) for key in settings.keys}
         self.operations = Operations(self.reservations.store, configuration)
-        self._providers = ProviderRoutes(runtime, self._admissions)
+        self._providers = ProviderRoutes(runtime, self._room_for_bodies)
         self._operators = OperatorRoutes(runtime, self.operations, token)
 
     async def _listen(self, listener: socket.socket, handler: Handler) -> str:
@@ -167,7 +167,7 @@ class Service:
         settings = self.configuration.settings.model_copy(update={"keys": keys})
         self.configuration = dataclasses.replace(self.configuration, settings=settings)
         self.runtime.settings = settings
-        self._providers = ProviderRoutes(self.runtime, self._admissions)
+        self._providers = ProviderRoutes(self.runtime, self._room_for_bodies)
 
     async def close(self, *, log_totals: bool = True) -> None:
         self.draining = self.reservations.is_draining = True

@@ -43,6 +43,8 @@ def first_paragraph(text: str) -> str:
 
 
 class Fingerprint:
+    """The hashes of a request's history, by which its thread is found. `head` stands for all of it."""
+
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         messages = conversation.messages

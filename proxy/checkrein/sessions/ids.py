@@ -24,6 +24,8 @@ class Caller(Struct, frozen=True):
 
 
 class StatedId(Struct, frozen=True):
+    """A session id that was given, not inferred: by the configuration, the path or a header."""
+
     session: str
     child: str = ""
     """A sub-agent's own id, where `session` is its parent's."""

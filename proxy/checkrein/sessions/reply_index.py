@@ -22,6 +22,8 @@ _KEPT = 7 * DAY
 
 
 class Match(Struct):
+    """The thread that a request goes on from."""
+
     session: str
     thread: Thread
     seen: int

@@ -16,6 +16,8 @@ _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 class Splitter:
+    """Cuts a stream into whole events, wherever its chunks happen to end."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 

@@ -93,6 +93,8 @@ _texts_in = sse.plain_events(_TextChunk)
 
 
 class Reader(StreamReader):
+    """Puts a reply together from the events of a Chat Completions stream."""
+
     def __init__(self) -> None:
         self._first: Json = {}
         self._served: Json = {}

@@ -88,6 +88,8 @@ _texts_in = sse.plain_events(_TextEvent, "content_block_delta")
 
 
 class Reader(StreamReader):
+    """Puts a reply together from the events of a Messages stream."""
+
     def __init__(self) -> None:
         self._id = ""
         self._model = ""

@@ -106,6 +106,8 @@ _texts_in = sse.plain_events(_TextEvent, "response.output_text.delta")
 
 
 class Reader(StreamReader):
+    """Puts a reply together from the events of a Responses stream."""
+
     def __init__(self) -> None:
         self._response: Json = {}
         self._items: dict[int | None, Json] = {}
