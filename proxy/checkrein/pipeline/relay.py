@@ -42,8 +42,8 @@ _LINGER_SECONDS = 0.5
 # A longer gap between two pieces of output may hide reasoning.
 _SILENCE_SECONDS = 0.25
 # A write costs more than all else that an event does. So where text comes faster than a screen could show it, the relay
-# waits this long after each, and passes on together what has come meanwhile.
-_GATHER_SECONDS = 0.008
+# waits for one frame after each, and passes on together what has come meanwhile.
+_GATHER_SECONDS = 0.016
 _RAPID_BYTES = 8_192
 _NOT_WITHOUT_THE_REST = (EventKind.ACTION, EventKind.CLOSING, EventKind.USAGE)
 

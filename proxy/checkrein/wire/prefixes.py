@@ -42,8 +42,16 @@ _Key = tuple[str, int, int]
 class Prefix(Generic[T]):
     """A body up to the end of one of its items, with what was made of it."""
 
-    def __init__(self, body: bytes, start: int, spans: Sequence[slice], parsed: T, base: "Prefix[T] | None") -> None:
-        """`base` is a shorter prefix of the same body."""
+    def __init__(
+        self,
+        body: bytes,
+        start: int,
+        spans: Sequence[slice],
+        parsed: T,
+        base: "Prefix[T] | None",
+        markers: frozenset[bytes],
+    ) -> None:
+        """`base` is a shorter prefix of the same body. `markers` are those of the whole body."""
         self.start = start
         """Where the array of items opens."""
         self.spans = spans
@@ -53,7 +61,7 @@ class Prefix(Generic[T]):
         known = base.end if base else 0
         self.hasher: blake3 = (base.hasher.copy() if base else blake3()).update(memoryview(body)[known : self.end])
         self.key = self.hasher.digest()
-        self.markers = markers_in(body, base, self.end)
+        self.markers = markers
         self.made = time.monotonic()
 
     @property
@@ -62,10 +70,10 @@ class Prefix(Generic[T]):
         return self.end + _BYTES_PER_ITEM * len(self.spans) + _HASHER_BYTES
 
 
-def markers_in(body: bytes, prefix: Prefix[T] | None, end: int) -> frozenset[bytes]:
-    """Those of `MARKERS` that are in the body before `end`. Only what follows its prefix is searched."""
+def markers_in(body: bytes, prefix: Prefix[T] | None) -> frozenset[bytes]:
+    """Those of `MARKERS` that the body may have. Only what follows its prefix is searched."""
     start, known = (prefix.end, prefix.markers) if prefix else (0, frozenset())
-    found = [marker for marker in MARKERS if body.find(marker, start, end) >= 0]
+    found = [marker for marker in MARKERS if body.find(marker, start) >= 0]
     return known.union(found) if found else known
 
 

@@ -83,7 +83,7 @@ class Request:
         self.prefix = prefix
         """What the body begins with, if that has been read before."""
         self.fields, items = self._read_after(prefix) if prefix else (Fields(members(body)), None)
-        self._markers = markers_in(body, self.prefix, len(body))
+        self._markers = markers_in(body, self.prefix)
         fields = self.fields
         self._tool_field = "functions" if fields.get("tools", b"null") in (b"null", b"[]") else "tools"
         # The history and the tools are checked when they are first read, and known from then on.
@@ -143,7 +143,7 @@ class Request:
             if not body.startswith(item, at):
                 return None
             spans.append(slice(at, at := at + len(item)))
-        return Prefix(body, start, spans, parsed, self.prefix)
+        return Prefix(body, start, spans, parsed, self.prefix, self._markers)
 
     @property
     def raw_tools(self) -> bytes:
@@ -217,4 +217,4 @@ class Request:
         self.items = [*self.items[:start], *unsent, *self.items[start:]]
         self.api.put_items(self.fields, self.items[start:])
         self.body = join_members(self.fields)
-        self._markers = markers_in(self.body, None, len(self.body))
+        self._markers = markers_in(self.body, None)
