@@ -73,3 +73,14 @@ def test_histories_that_differ_only_in_their_first_byte_are_told_apart():
         for first in "ab":
             request, seen = read(conversation_reader, body(first, steps))
             assert seen[2][0].text[0] == first and (request.prefix is not None) == (steps > 0)
+
+
+def test_what_changes_the_price_is_still_seen_when_it_lies_in_the_known_part():
+    sound = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
+    marked = {"type": "text", "text": "Go. " * 3_000, "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    conversation_reader, messages = ConversationReader(TABLE), [{"role": "user", "content": [sound, marked]}]
+    for page in range(6):
+        request, _ = read(conversation_reader, json.dumps({"model": "m", "messages": messages}).encode())
+        assert (request.billing.audio_input, request.cache_marks) == (True, "long")
+        messages += step("search", {"page": page}, "Nothing.")
+    assert request.prefix is not None
