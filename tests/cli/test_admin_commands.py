@@ -1,14 +1,16 @@
 """`sessions`, `budgets`, `check` and `policies`."""
 
 import json
+import shlex
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.agent import Agent
 from tests.support.model import Turn
-from tests.support.proxy import ADMIN_TOKEN, Proxy
+from tests.support.proxy import ADMIN_TOKEN, Proxy, wait_until
 
 POLICIES = [
     {"use": "rewrite", "target": "task", "append": "Be brief."},
@@ -67,6 +69,92 @@ def test_stop_and_resume_reach_a_running_proxy(night):
     assert "no `usd` limit of its own" in run("sessions", "resume", "day", "--usd", 1, status=1).stderr
     assert proxy.session("day")["state"] == "stopped"
     assert Agent(proxy.base_url("night")).hear("More.").call().calls
+
+
+def test_the_list_tells_running_from_failing_sessions_and_filters_by_status_and_whole_tag(night, model):
+    proxy, run = night
+    model.script = Turn(status=401)
+    for name in ("shop", "shopping"):
+        request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi."}]}
+        tags = {"x-checkrein-tags": f"project={name}"}
+        proxy.http.post(f"{proxy.base_url(name)}/chat/completions", json=request, headers=tags)
+
+    def listed(*filters):
+        return {row[0]: row[5:] for row in map(str.split, run("sessions", "list", *filters).stdout.splitlines()[1:])}
+
+    assert listed("--status", "running") == {"day": ["running"]}
+    (only,) = listed("--tag", "project=shop").items()
+    assert only[0] == "shop" and only[1][0] == "failing" and "401" in only[1][1]
+    assert list(listed("--tag", "project=")) == ["day", "night"]
+    for filters in (["--since", "yesterday"], ["--since", "99999999999d"], ["--since", "0001-01-01"], ["--team", ""]):
+        assert len(listed(*filters)) == 4, filters
+    assert "project=shop" in run("sessions", "list", "--tag", "shop", status=1).stderr
+
+
+def test_part_of_an_id_gets_a_suggestion_and_an_empty_one_reaches_no_other_route(night):
+    _, run = night
+    assert "Did you mean night?" in run("sessions", "show", "IGH", status=1).stderr
+    for name in ("", ".."):
+        assert f'"{name}".' in run("sessions", "show", name, status=1).stderr
+
+
+@pytest.fixture(params=["--store", "--url"])
+def limited(request, host, model, cli):
+    """Starts a proxy whose session `night` has made one call of $0.0035, and whose next does not fit."""
+
+    def start(scope, **settings):
+        model.script = lambda request: Turn(calls=[("search", {"page": request.number})], input=1_000, output=100)
+        roomy = {"use": "budget", "usd": 50, "scope": "global" if scope == "session" else "session"}
+        proxy = host(policies=[roomy, {"use": "budget", "usd": 0.0036, "scope": scope}], **settings)
+        agent = Agent(proxy.base_url("night")).hear("Find it.")
+        agent.call()
+        where = request.param, proxy.url if request.param == "--url" else proxy.settings["store"]
+        environment = {"CHECKREIN_ADMIN_TOKEN": ADMIN_TOKEN}
+        return proxy, lambda *words, **options: cli(*words, *where, env=environment, **options)
+
+    return start
+
+
+def next_call(proxy):
+    return Agent(proxy.base_url("night")).hear("Find another.").call()
+
+
+RAISES = {
+    "session": "checkrein sessions resume night --usd 0.0036",
+    "global": "checkrein budgets grant all --policy 'budget#2' --scope global --usd 0.0036",
+}
+
+
+@pytest.mark.parametrize("scope", RAISES)
+def test_a_resume_that_leaves_a_session_blocked_says_so_with_the_command_that_helps(limited, scope):
+    proxy, run = limited(scope)
+    assert not next_call(proxy).calls
+    said, command = run("sessions", "resume", "night").stdout.splitlines()
+    assert "still blocked" in said and "$0.0035 of $0.0036 used" in said and command == RAISES[scope]
+    assert proxy.session("night")["state"] == "stopped"
+    run(*shlex.split(command)[1:])
+    assert "may go on" in run("sessions", "resume", "night").stdout
+    assert next_call(proxy).calls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scope", RAISES)
+def test_a_call_that_waits_for_budget_is_shown_with_a_grant_and_cannot_just_be_approved(limited, scope):
+    proxy, run = limited(scope, stop={"wait": "20s"})
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(next_call, proxy)
+        wait_until(lambda: proxy.session("night")["state"] == "paused")
+        assert f"To let it go on: {RAISES[scope]}\n" in run("sessions", "show", "night").stdout
+        assert RAISES[scope] in run("sessions", "approve", "night", status=1).stderr
+        assert "blocked" not in run(*shlex.split(RAISES[scope])[1:]).stdout
+        assert reply.result().calls
+
+
+def test_a_grant_is_told_in_its_units(host, cli):
+    proxy = host(policies=[{"use": "budget", "usd": 1, "calls": 5, "duration": "8h"}])
+    Agent(proxy.base_url("s")).hear("Hi.").call()
+    proxy.admin("/sessions/s/resume", {"usd": 2.5, "calls": 1, "duration": "2h"})
+    assert "who granted $2.50, 1 call, 2h\n" in cli("sessions", "show", "s", "--config", proxy.config).stdout
 
 
 def test_budgets_are_listed_and_granted(night):

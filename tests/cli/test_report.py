@@ -100,6 +100,24 @@ def test_periods_are_whole_utc_days(report):
         assert run(*words.split(), status=1).stderr.count("\n") == 1
 
 
+@pytest.mark.parametrize("words", ["--since 7", "--since 2025", "--month 12", "--day 28", "--until 1.5"])
+def test_a_bare_number_is_not_taken_for_seconds_ago(report, words):
+    assert "is not a time" in report()(*words.split(), status=1).stderr
+
+
+def test_a_filter_is_named_in_the_heading_and_takes_one_value(report):
+    run = report(("2025-01-01", "shop", costing(1)))
+    heading = run("--day", "2025-01-01", "--team", "", "--tag", "project=shop").stdout.splitlines()[0]
+    assert heading == "Spend on 2025-01-01 (days are UTC), only for team (none) and tag project=shop"
+    for words in ("--team web --team care", "--tag project=shop --tag project=blog"):
+        assert "takes one value" in run(*words.split(), status=1).stderr
+
+
+def test_a_small_estimated_part_does_not_read_as_nothing(report):
+    run = report(("2025-01-01T01:00", "shop", costing(2)), ("2025-01-01T02:00", "shop", costing(0.001, estimated=1)))
+    assert run("--day", "2025-01-01").stdout.splitlines()[3].split()[-2:] == ["$2.00", "<$0.01"]
+
+
 def test_inexact_spend_and_the_missed_saving_are_shown_apart(report):
     calls = [costing(1) | {"cache_would_save": DOLLAR // 2}, costing(2, estimated=1), costing(4, provisional=1)]
     run = report(*((f"2025-01-01T0{hour}:00", "shop", call) for hour, call in enumerate(calls)))

@@ -84,7 +84,7 @@ def test_a_failover_is_told_with_its_cause(host, model, show):
     timeline, _, receipt = show(proxy).partition("\nsession run\n")
     assert all("failover from gpt-4o at main to gpt-4o-mini at spare" in part for part in (timeline, receipt))
     assert "status 503" in timeline
-    assert "\nfailed main: " in receipt
+    assert "\nfailed main: 503 " in receipt
 
 
 @pytest.mark.parametrize(("answer", "result", "by"), [("approve", "approved", "--url"), ("deny", "denied", "--config")])
@@ -102,7 +102,7 @@ def test_a_paused_call_is_shown_and_answered(host, model, rule, show, cli, answe
         assert run().stdout == f"The paused call of run is {result}.\n"
         error = reply.exception()
     assert "needs_a_look" in listed
-    assert "May it go on?\nrm -r \\x1b[2Jbuild\nAnswer with: checkrein sessions approve run --pause " in waiting
+    assert "May it go on?\nrm -r \\x1b[2Jbuild\nTo let it go on: checkrein sessions approve run --pause " in waiting
     assert (error and error.status_code, len(model.requests)) == ((None, 1) if answer == "approve" else (403, 0))
     assert f" pause {result}\n" in show(proxy)
     assert f"\npaused by ask, needs_a_look: {result}" in show(proxy)

@@ -15,12 +15,35 @@ from checkrein.store.base import Transaction
 from checkrein.store.records import FIELDS, Amount, Session
 
 
-def limits_on(session: Session, configuration: Configuration | None) -> list[ScopedLimit]:
-    """Those that its next call would meet. With no configuration, only its own are known, from its latest call."""
-    if configuration is None:
-        return [
-            ScopedLimit(Limit(unit, session.limits[unit]), "budget", "") for unit in FIELDS if unit in session.limits
-        ]
+def subjects_of(key: str | None, team: str | None) -> dict[str, str]:
+    """A caller's subject in each scope of a shared budget."""
+    key = key or "default"
+    return {"key": key, "team": team or f"key:{key}", "global": "all"}
+
+
+def recorded_limits(session: Session, shared: Sequence[ScopedLimit]) -> list[ScopedLimit]:
+    """With no configuration: its own limits as of its latest call, and those of `shared` that stopped or paused it."""
+    stops = {(stop.policy, stop.reason) for stop in (session.budget_stop, *session.pauses.values()) if stop}
+    subjects = subjects_of(session.key, session.team)
+    met = [
+        scoped
+        for scoped in shared
+        if scoped.subject == subjects[scoped.limit.scope]
+        and (scoped.policy, BUDGET_REASONS[scoped.limit.unit]) in stops
+    ]
+    # A session doesn't keep which policy set its limit, but a stop names it.
+    own_stops = stops - {(scoped.policy, BUDGET_REASONS[scoped.limit.unit]) for scoped in met}
+    policies = {reason: policy for policy, reason in own_stops}
+    own = [
+        ScopedLimit(Limit(unit, session.limits[unit]), policies.get(BUDGET_REASONS[unit], ""), "")
+        for unit in FIELDS
+        if unit in session.limits
+    ]
+    return own + met
+
+
+def configured_limits(session: Session, configuration: Configuration) -> list[ScopedLimit]:
+    """Those that its next call would meet."""
     caller = Caller(session.key, session.team)
     # A budget may select the name that the client used, which the session doesn't keep.
     stoppers = {stop.policy for stop in (session.budget_stop, *session.pauses.values()) if stop}

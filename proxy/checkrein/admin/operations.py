@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,6 +66,10 @@ def _nonzero(amount: Amount, sign: int = 1) -> dict[str, float]:
     return {unit: sign * value for unit, value in by_unit(amount).items() if value}
 
 
+def _with_blockers(transaction: Transaction, session: Session, limits: Sequence[ScopedLimit]) -> Report:
+    return {**session_report(session), "blockers": blockers.blocker_reports(transaction, session, limits)}
+
+
 def shared_limits(configuration: Configuration, callers: Sequence[Caller]) -> list[ScopedLimit]:
     """Every shared limit that the configuration sets, for every one of these callers that it applies to."""
     return list(
@@ -109,12 +113,22 @@ class Operations:
             raise ProxyError(404, "session_not_found", f'There is no session "{name}".{hint}')
         return session
 
-    def _with_blockers(self, transaction: Transaction, session: Session) -> Report:
-        limits = blockers.limits_on(session, self._configuration)
-        return {**session_report(session), "blockers": blockers.blocker_reports(transaction, session, limits)}
+    async def _limit_finder(self, name: str) -> Callable[[Session], list[ScopedLimit]]:
+        """The store's shared limits can't be listed inside a transaction, so this reads them first if they matter."""
+        if configuration := self._configuration:
+            return lambda session: blockers.configured_limits(session, configuration)
+        found = await self._store.transact(lambda transaction: self._find(transaction, name))
+        shared = await self._shared() if found.budget_stop or found.pauses else ()
+        return lambda session: blockers.recorded_limits(session, shared)
 
     async def session(self, name: str) -> Report:
-        return await self._store.transact(lambda store: self._with_blockers(store, self._find(store, name)))
+        limits_on = await self._limit_finder(name)
+
+        def work(transaction: Transaction) -> Report:
+            session = self._find(transaction, name)
+            return _with_blockers(transaction, session, limits_on(session))
+
+        return await self._store.transact(work)
 
     async def _events(self, name: str, after: int, limit: int) -> list[AnyEvent]:
         return [decode(AnyEvent, raw) for raw in await self._store.events(name, after, limit)]  # type: ignore[arg-type]
@@ -155,23 +169,24 @@ class Operations:
 
     async def resume(self, name: str, grant: Grant) -> Report:
         """Lifts a session's stops, but for that of a budget which still has no room: it would only come again."""
+        limits_on = await self._limit_finder(name)
 
         def work(transaction: Transaction) -> Report:
             session = self._find(transaction, name)
-            limits = blockers.limits_on(session, self._configuration)
+            limits = limits_on(session)
             blocking = blockers.blockers(transaction, session, limits)
             amount = blockers.counted_from_now(grant.amount, blocking)
             if self._configuration:
                 blockers.refuse_useless_grant(session, amount, limits, blocking)
             in_force = {BUDGET_REASONS[state.unit] for state in blocking if not blockers.is_lifted_by(amount, state)}
-            if not (self._configuration and session.budget_stop and session.budget_stop.reason in in_force):
+            if not (session.budget_stop and session.budget_stop.reason in in_force):
                 session.budget_stop = None
             session.operator_stop = session.thread_stop = None
             session.stopped_threads = {}
             session.resumes += 1
             session.granted.add(amount)
             save_session(transaction, session, [ResumeEvent(_nonzero(grant.amount))])
-            return self._with_blockers(transaction, session)
+            return _with_blockers(transaction, session, limits)
 
         report = await self._store.transact(work, durable=True)
         log(logging.INFO, "operator_resume", session=name)
@@ -179,13 +194,14 @@ class Operations:
 
     async def withdraw(self, name: str, grant: Grant) -> Report:
         """Takes back what was granted to a session."""
+        limits_on = await self._limit_finder(name)
 
         def work(transaction: Transaction) -> Report:
             session = self._find(transaction, name)
             _withdraw(session.granted, grant.amount)
             if taken := _nonzero(grant.amount, -1):
                 save_session(transaction, session, [ResumeEvent(taken)])
-            return self._with_blockers(transaction, session)
+            return _with_blockers(transaction, session, limits_on(session))
 
         report = await self._store.transact(work, durable=True)
         log(logging.INFO, "operator_withdraw", session=name, **vars(grant))

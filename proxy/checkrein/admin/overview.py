@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
+from checkrein.admin.blockers import subjects_of
 from checkrein.admin.reports import Report, limit_report, session_report
 from checkrein.admin.search import SORTS, Summary, scan
 from checkrein.admin.status import STATUSES, status_of
@@ -19,13 +20,12 @@ _Ranked = list[tuple[float, str, bytes | str]]
 
 def _stopped_by(summary: Summary, budgets: dict[tuple[str, str], list[LimitState]]) -> list[LimitState]:
     """The shared limits that still stop a session. One seldom fills up: it stops the call that would not fit."""
-    stop, key = summary.budget_stop, summary.key or "default"
+    stop = summary.budget_stop
     if stop is None:
         return []
-    subjects = {"key": key, "team": summary.team or f"key:{key}", "global": "all"}
     return [
         state
-        for scope, subject in subjects.items()
+        for scope, subject in subjects_of(summary.key, summary.team).items()
         for state in budgets.get((stop.policy, subject), ())
         if state.scoped.limit.scope == scope and state.still_exceeded(stop)
     ]

@@ -5,6 +5,7 @@ from typing import Literal
 
 from checkrein.api.windows import format_time
 from checkrein.errors import ProxyError
+from checkrein.store.events import PauseEvent
 from checkrein.store.records import Paused, Session
 
 # A waiting request gives a sign of life every three seconds. A client that timed out takes a while to try again.
@@ -43,6 +44,12 @@ def pause_reports(session: Session, now: float) -> list[dict[str, object]]:
         }
         for key, pause in _answerable(session, now).items()
     ]
+
+
+def end_pauses(session: Session, now: float) -> list[PauseEvent]:
+    """Ends the open pauses of a program that has exited. A request that does still wait opens its pause again."""
+    ended = [session.pauses.pop(key) for key, pause in list(session.pauses.items()) if pause.is_open(now)]
+    return [PauseEvent(policy=pause.policy, reason=pause.reason, detail="", result="shutdown") for pause in ended]
 
 
 def answer_pause(session: Session, answer: Literal["approved", "denied"], pause_id: str | None, now: float) -> Paused:

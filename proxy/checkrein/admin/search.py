@@ -14,12 +14,22 @@ from operator import attrgetter
 from msgspec import Struct, field
 
 from checkrein.admin.pauses import is_paused
+from checkrein.admin.spend import split_tag
 from checkrein.admin.status import status_of
+from checkrein.api.durations import parse_moment
 from checkrein.errors import bad_request
 from checkrein.store.base import Position, Store, decode
-from checkrein.store.records import Amount, Charge, Paused, Session, Stopped
+from checkrein.store.records import DAY, Amount, Charge, Paused, Session, Stopped
 
 _SLICE = 1_000
+_YEAR_9000 = 221_845_392_000.0
+
+
+def parse_time(text: str) -> float:
+    """As `parse_moment`, or the start of `today` or `yesterday` in UTC. The result can always be written as a date."""
+    if text in ("today", "yesterday"):
+        return (time.time() // DAY - (text == "yesterday")) * DAY
+    return min(max(parse_moment(text), 0), _YEAR_9000)
 
 
 class _Stop(Struct, gc=False):
@@ -91,6 +101,16 @@ class Filters:
     sort: str | None = None
     """One of `SORTS`, highest first. By default, `created`."""
     status: str | None = None
+    tag: str | None = None
+    """As `name=value`. Here, and for `key` and `team`, an empty value chooses the sessions that have none."""
+
+    def __post_init__(self) -> None:
+        if self.tag is not None:
+            split_tag(self.tag)
+
+    def _has_tag(self, session: Summary) -> bool:
+        name, _, value = (self.tag or "").partition("=")
+        return session.tags.get(name, "") == value
 
     def matches(self, session: Summary) -> bool:
         return (
@@ -98,8 +118,9 @@ class Filters:
             and (self.since is None or session.updated >= self.since)
             and (self.state is None or self.state == session.state)
             and (self.status is None or session.has_status(self.status))
-            and (self.key is None or self.key == session.key)
-            and (self.team is None or self.team == session.team)
+            and (self.key is None or self.key == (session.key or ""))
+            and (self.team is None or self.team == (session.team or ""))
+            and (self.tag is None or self._has_tag(session))
             and (self.policy is None or self.policy in session.stopped_by or self.policy in session.edited_by)
         )
 

@@ -33,6 +33,13 @@ def _is_dimension(name: str) -> bool:
     return name in DIMENSIONS or (name.startswith("tag:") and name != "tag:")
 
 
+def split_tag(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise bad_request(f'`tag`: "{text}" is not a tag. Write it like project=shop.')
+    return name, value
+
+
 def _days_named(parameter: str, text: str, now: float) -> tuple[int, int]:
     """The first and last day of a date or a month. Of a moment: its day, and that of the instant before it."""
     text = text.strip()
@@ -47,6 +54,8 @@ def _days_named(parameter: str, text: str, now: float) -> tuple[int, int]:
         if (len(text) == 10 and text[4] == "-") or (len(text) == 8 and text.isdecimal()):
             day = (date.fromisoformat(text) - _EPOCH).days
             return day, day
+        if text.replace(".", "").isdecimal():
+            raise ValueError  # As a duration it would be seconds, where a year, a month or days were meant.
         moment = min(max(parse_moment(text), 1), _LAST_DAY * DAY)
     except (ValueError, OverflowError):
         raise bad_request(
@@ -79,9 +88,7 @@ class SpendQuery:
                     starts += [] if name == "until" else [first]
                     ends += [] if name == "since" else [last if name == "until" else max(first, last)]
             elif name == "tag":
-                tag, equals, wanted = value.partition("=")
-                if not (tag and equals):
-                    raise bad_request(f'`tag`: "{value}" is not a tag. Write it like project=shop.')
+                tag, wanted = split_tag(value)
                 filters.append((f"tag:{tag}", wanted))
             elif _is_dimension(name):
                 filters.append((name, value))
@@ -90,6 +97,9 @@ class SpendQuery:
         for name in by:
             if not _is_dimension(name):
                 raise bad_request(f'A report can\'t be grouped by "{name}". Use {_NAMES}.')
+        for name, count in Counter(name for name, _ in set(filters)).items():
+            if count > 1:
+                raise bad_request(f"`{name}` takes one value. To compare several, group by {name}.")
         last = min(ends, default=max([day_of(now), *starts]))
         first = max(starts, default=max(last - _DEFAULT_DAYS + 1, 0))
         if first > last:

@@ -33,6 +33,9 @@ class Remote:
     async def _ask(
         self, *path: str, body: Report | None = None, pairs: Sequence[tuple[str, str]] = (), **query: object
     ) -> Report:
+        for part in path:
+            if part in ("", ".", ".."):  # In a URL these would lead to another route.
+                raise ProxyError(404, "not_found", f'Nothing is named "{part}".')
         url = "/".join([self._url, "admin", *(quote(part, safe="") for part in path)])
         parameters = [*pairs, *((name, str(value)) for name, value in query.items() if value is not None)]
         method = "GET" if body is None else "POST"

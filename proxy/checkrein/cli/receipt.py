@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
-from checkrein.admin.reports import Report
+from checkrein.admin.pauses import end_pauses
 from checkrein.budget.limits import BUDGET_REASONS
 from checkrein.cli import timeline
 from checkrein.cli.access import all_events
 from checkrein.server.service import Service
 from checkrein.sessions.reply_index import thread_key
 from checkrein.store.base import Transaction
-from checkrein.store.journal import put_session
+from checkrein.store.journal import put_session, save_session
 from checkrein.store.records import Session, Thread
 from checkrein.telemetry.logs import printable
 
@@ -35,11 +35,14 @@ async def finish_run(services: Sequence[Service], status: int, log_file: Path | 
             continue  # Its only requests were refused.
         session = await service.operations.session(name)
         calls += session["calls"]
-        lines += timeline.receipt(session, await all_events(service.operations, name))
+        events = await all_events(service.operations, name)
+        lines += timeline.receipt(session, events)
         ended = await service.reservations.transact(functools.partial(_first_thread_stopped, name, session["threads"]))
         if ended or session["state"] == "stopped":
             stopped = True
-            lines.append(printable(f"To go on, run again with --session {shlex.quote(name)}{_after(session)}."))
+            lines.append(_how_to_go_on(name, session["stop_reason"]))
+        elif events and events[-1]["type"] == "pause" and events[-1]["result"] == "shutdown":
+            lines.append(_how_to_go_on(name, events[-1]["reason"]))
     is_empty = not lines
     if is_empty:
         lines.append("calls    0")
@@ -56,11 +59,12 @@ async def finish_run(services: Sequence[Service], status: int, log_file: Path | 
     return stopped
 
 
-def _after(session: Report) -> str:
-    reason = session["stop_reason"] or ""
+def _how_to_go_on(session: str, reason: str | None) -> str:
     if reason == "stopped_by_operator":
-        return ", after `checkrein sessions resume`"
-    return " and a higher budget" if reason in BUDGET_REASONS.values() else ""
+        condition = ", after `checkrein sessions resume`"
+    else:
+        condition = " and a higher budget" if reason in BUDGET_REASONS.values() else ""
+    return printable(f"To go on, run again with --session {shlex.quote(session)}{condition}.")
 
 
 def _record_exit_status(name: str, status: int, transaction: Transaction) -> bool:
@@ -69,7 +73,10 @@ def _record_exit_status(name: str, status: int, transaction: Transaction) -> boo
     if session is None:
         return False
     session.exit_status = status
-    put_session(transaction, session)
+    if events := end_pauses(session, transaction.now):
+        save_session(transaction, session, events)
+    else:
+        put_session(transaction, session)
     return True
 
 

@@ -31,11 +31,11 @@ _UNLIMITED_WIDTH = 100_000
 )
 @click.option("--day", metavar="DATE", help="Only this day.")
 @click.option("--month", metavar="YYYY-MM", help="Only this month.")
-@click.option("--model", metavar="NAME", help="Only this model's calls.")
-@click.option("--upstream", metavar="NAME", help="Only this upstream's.")
-@click.option("--key", metavar="NAME", help="Only this caller's.")
-@click.option("--team", metavar="NAME", help="Only this team's.")
-@click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, help="Only those with this tag. May be repeated.")
+@click.option("--model", metavar="NAME", multiple=True, help="Only this model's calls.")
+@click.option("--upstream", metavar="NAME", multiple=True, help="Only this upstream's.")
+@click.option("--key", metavar="NAME", multiple=True, help="Only this caller's.")
+@click.option("--team", metavar="NAME", multiple=True, help="Only this team's.")
+@click.option("--tag", metavar="NAME=VALUE", multiple=True, help="Only those with this tag. May be repeated.")
 @click.option(
     "--holdout",
     metavar="POLICY",
@@ -45,11 +45,12 @@ _UNLIMITED_WIDTH = 100_000
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
 @with_access()
 async def command(
-    access: Access, form: str, as_json: bool, tags: tuple[str, ...], holdout: str | None, **given: str | None
+    access: Access, form: str, as_json: bool, holdout: str | None, **given: str | tuple[str, ...] | None
 ) -> None:
     """Show what was spent, by day, model, upstream, key, team or tag. Days are UTC."""
-    parameters = [(name, value) for name, value in given.items() if value is not None]
-    parameters += [("tag", tag) for tag in tags]
+    # Every value of a repeated filter is passed on: keeping only the last would give a wrong total.
+    filters = [(name, value) for name, values in given.items() if isinstance(values, tuple) for value in values]
+    parameters = [(name, value) for name, value in given.items() if isinstance(value, str)] + filters
     if holdout == "":
         raise click.BadParameter("name a policy or a list, such as lean.", param_hint="--holdout")
     report = await (access.holdout(holdout, parameters) if holdout else access.report(parameters))
@@ -62,9 +63,9 @@ async def command(
         click.echo("\n".join(holdout_table.as_lines(report)))
     elif form == "csv":
         click.echo(_csv(report), nl=False)
-        click.echo(_period(report), err=True)
+        click.echo(_heading(report, filters), err=True)
     else:
-        click.echo(_period(report))
+        click.echo(_heading(report, filters))
         if report["rows"]:
             _print_table(report)
         else:
@@ -73,9 +74,11 @@ async def command(
             click.echo(printable(line))
 
 
-def _period(report: Report) -> str:
+def _heading(report: Report, filters: list[tuple[str, str]]) -> str:
     since, until = report["since"], report["until"]
-    return f"Spend {f'on {since}' if since == until else f'from {since} to {until}'} (days are UTC)"
+    period = f"on {since}" if since == until else f"from {since} to {until}"
+    chosen = " and ".join(f"{name} {value or '(none)'}" for name, value in filters)
+    return printable(f"Spend {period} (days are UTC){chosen and f', only for {chosen}'}")
 
 
 def _spreadsheet_text(value: str | None) -> str:
@@ -100,15 +103,20 @@ def _csv(report: Report) -> str:
     return output.getvalue()
 
 
+def _dollars(amount: float, places: int) -> str:
+    least = 10**-places
+    return f"<${least:.{places}f}" if 0 < amount < least / 2 else f"${amount:,.{places}f}"
+
+
 def _cells(figures: Report, parts: list[str], places: int) -> list[str]:
     tokens = figures["tokens"]
-    cost = f"${figures['usd']:,.{places}f}"
+    cost = _dollars(figures["usd"], places)
     if figures["unpriced_calls"]:
         cost = f"{cost}+" if figures["usd"] else "unknown"
     return [
         *(f"{count:,}" for count in (figures["calls"], tokens["input"], tokens["cache_read"], tokens["output"])),
         cost,
-        *(f"${figures[f'{part}_usd']:,.{places}f}" if figures[f"{part}_usd"] else "" for part in parts),
+        *(_dollars(figures[f"{part}_usd"], places) if figures[f"{part}_usd"] else "" for part in parts),
     ]
 
 

@@ -1,11 +1,13 @@
 """A session in words: its receipt, and its journal step by step."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from checkrein.admin.reports import Report
+from checkrein.api.limits import Limit, Unit
+from checkrein.budget.limits import BUDGET_REASONS, ScopedLimit
 from checkrein.budget.wording import describe
+from checkrein.pipeline.pause_commands import approve_command, resume_command
 from checkrein.telemetry.logs import printable
 
 _ACTIONS = {
@@ -95,17 +97,34 @@ def receipt(session: Report, events: Sequence[Report]) -> Iterator[str]:
     problems = Counter(problem for event in events if (problem := _problem(event)))
     rows += [(what, said + _times(count)) for (what, said), count in problems.items()]
     for pause in session["pauses"]:
-        name = shlex.quote(session["id"])
         rows.append(("waiting", f"until {pause['until']}, for {pause['policy']}, {pause['reason']}:"))
         # Whoever approves must see all that is asked.
         rows += [("", line) for line in pause["detail"].split("\n")]
-        rows.append(("", f"Answer with: checkrein sessions approve {name} --pause {pause['id']} (or deny)"))
+        rows.append(("", f"To let it go on: {command_to_go_on(session, pause)}"))
     stops = [event for event in events if event["type"] == "stop" and not event["shadow"]]
     if stop := session["stop"]:
         rows.append(("stopped", _stop(stop)))
     elif stops:
         rows.append(("last stop", _stop(stops[-1])))
     yield from table(rows)
+
+
+def command_to_go_on(session: Report, pause: Report) -> str:
+    if not pause["is_stop"]:
+        return approve_command(session["id"], pause["id"])
+    blocker = next((each for each in session["blockers"] if BUDGET_REASONS[each["unit"]] == pause["reason"]), None)
+    return resume_command(session["id"], None) if blocker is None else command_to_raise(session, blocker)
+
+
+def command_to_raise(session: Report, blocker: Report) -> str:
+    """It grants as much again as the budget allows."""
+    amount = round(blocker["limit"] - blocker["granted"], 9)
+    limit = Limit(blocker["unit"], amount, blocker["scope"], blocker["window"])
+    return resume_command(session["id"], ScopedLimit(limit, blocker["policy"], blocker["subject"]))
+
+
+def with_unit(unit: Unit, amount: float) -> str:
+    return counted(round(amount), unit[:-1]) if unit in ("tokens", "calls") else describe(unit, amount)
 
 
 def _times(count: int) -> str:
@@ -121,7 +140,8 @@ def _problem(event: Report) -> tuple[str, str] | None:
     if event["type"] == "refusal" and event["code"] not in _COUNTED_WITH_THEIR_CALL:
         return _refused_or_failed(event), f"{event['status']} {event['code']}"
     if event["type"] == "usage" and event.get("error"):
-        return "failed", f"{event['upstream']}: {event['error'].partition(':')[0]}"
+        status = f"{event['status']} " if event["status"] not in (None, 200) else ""
+        return "failed", f"{event['upstream']}: {status}{event['error'].partition(':')[0]}"
     if event["type"] == "pause" and event["result"]:
         return "paused", f"by {event['policy']}, {event['reason']}: {_pause_result(event)}"
     return None
@@ -205,11 +225,11 @@ def steps(events: Sequence[Report]) -> Iterator[str]:
     yield from table(rows)
 
 
-def _resume(granted: Report) -> str:
+def _resume(granted: dict[Unit, float]) -> str:
     deeds = [
         f"{verb} {', '.join(amounts)}"
         for verb, sign in (("granted", 1), ("took back", -1))
-        if (amounts := [f"{abs(amount):,} {unit}" for unit, amount in granted.items() if amount * sign > 0])
+        if (amounts := [with_unit(unit, abs(amount)) for unit, amount in granted.items() if amount * sign > 0])
     ]
     return f"by an operator, who {' and '.join(deeds)}" if deeds else "by an operator"
 

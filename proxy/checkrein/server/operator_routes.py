@@ -13,9 +13,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from checkrein.admin.operations import MOST_PER_PAGE, Grant, Operations
 from checkrein.admin.reports import Report
-from checkrein.admin.search import Filters
+from checkrein.admin.search import Filters, parse_time
 from checkrein.admin.status import STATUSES
-from checkrein.api.durations import parse_duration, parse_moment
+from checkrein.api.durations import parse_duration
 from checkrein.config.settings import split_address
 from checkrein.errors import ProxyError, StoreError, bad_request
 from checkrein.runtime import Runtime
@@ -222,13 +222,13 @@ def _filters(request: web.BaseRequest) -> Filters:
         raise bad_request("`state` must be active, paused or stopped.")
     if query.get("status") not in (None, *STATUSES):
         raise bad_request(f"`status` must be one of {', '.join(STATUSES)}.")
-    names = ("state", "status", "key", "policy", "team", "q", "sort")
+    names = ("state", "status", "key", "policy", "team", "tag", "q", "sort")
     return Filters(_moment(request, "since"), **{name: query.get(name) for name in names})
 
 
 def _moment(request: web.BaseRequest, name: str) -> float | None:
     try:
-        return parse_moment(request.query[name]) if name in request.query else None
+        return parse_time(request.query[name]) if name in request.query else None
     except ValueError as error:
         raise bad_request(f"`{name}`: {error}.") from None
 
