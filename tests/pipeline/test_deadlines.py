@@ -30,6 +30,18 @@ class Blocks(Policy):
         except Exception:
             return Stop("swallowed")
 
+class BlocksInAsync(Policy):
+    after: str
+    seconds: float = 3_600
+
+    async def before_call(self, call):
+        if self.after == "an await":
+            await asyncio.sleep(0)
+        if self.after == "a question":
+            await call.ask("Any advice?")
+        time.sleep(self.seconds)
+        return Stop("late")
+
 class Patient(Policy):
     async def before_call(self, call):
         return Note(await call.ask("Any advice?"))
@@ -73,3 +85,18 @@ def test_a_plain_hook_that_blocks_the_process_is_interrupted(tmp_path, model, ru
     with Proxy(tmp_path, model.url, policies=policies) as proxy:
         assert Agent(proxy.base_url()).hear("Go.").call().text == "Hello."
         assert "HookTimeout" in proxy.log
+
+
+@pytest.mark.slow
+def test_an_async_hook_that_blocks_the_process_is_interrupted(tmp_path, model, rules):
+    entry = {"use": f"{rules}:BlocksInAsync", "hook_timeout": 0.1, "on_error": "skip"}
+    policies = [{**entry, "name": after[-5:], "after": after} for after in ("nothing", "an await", "a question")]
+    with Proxy(tmp_path, model.url, policies=policies) as proxy:
+        assert Agent(proxy.base_url()).hear("Go.").call().text == "Hello."
+        assert proxy.metric("policy_errors_total") == 3
+
+
+def test_an_async_hook_that_returns_late_has_failed(host, rules):
+    proxy = host(policies=[{"use": f"{rules}:BlocksInAsync", "after": "nothing", "seconds": 0.1, "hook_timeout": 0.05}])
+    with pytest.raises(ERRORS, match=r"took over 0\.05 s in before_call"):
+        Agent(proxy.base_url()).hear("Go.").call()
