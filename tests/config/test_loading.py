@@ -294,3 +294,10 @@ def test_a_selector_that_can_fit_no_model_is_refused(loaded, monkeypatch, models
     monkeypatch.setenv("MODELS", "")
     with pytest.raises(SetupError, match=rf"policies\[0\]\.models\[\d\]: {cause}"):
         loaded(f"policies: [{{use: budget, usd: 1, models: {models}}}]")
+
+
+def test_a_policy_may_have_a_setting_named_like_the_hook_rates(loaded, tmp_path):
+    (tmp_path / "own.py").write_text("from checkrein import Policy\nclass Own(Policy):\n    rates: list[int] = []\n")
+    with pytest.warns(UserWarning, match="shadows an attribute"):
+        (own,) = loaded("policies: [{use: 'own.py:Own', rates: [3]}]").policies
+    assert (own.policy.rates, own.rates) == ([3], ())

@@ -21,7 +21,7 @@ class ConfiguredPolicy:
         self.entry = entry
         self.shadow = entry.shadow
         self.limits: Sequence[Limit] = tuple(policy.limits())
-        self.rates: Sequence[Rate] = tuple(policy.rates())
+        self.rates: Sequence[Rate] = tuple(policy.rates()) if self.has("rates") else ()  # It may be a setting.
         self.is_strict = policy.is_strict and not entry.shadow
         self.hook_timeout = entry.hook_timeout or policy.hook_timeout
         self._selectors = [glob_matcher(globs) if globs else None for globs in (entry.models, entry.keys, entry.teams)]
