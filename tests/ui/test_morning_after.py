@@ -86,6 +86,63 @@ def test_what_yesterday_cost_by_team_and_model_and_by_tag(page, week):
     assert {row[0]: dollars(row[-1]) for row in cells(table)} == pytest.approx(dict(by_project), abs=0.005)
 
 
+def test_a_tag_leads_to_the_sessions_with_just_that_value(page, week):
+    for project in ("cart", "cartography"):
+        week.agent("ana", f"about-{project}", tags=f"area={project}").step()
+    sign_in(page, week.proxy, "#/overview?by=tag&tag=area")
+    page.get_by_role("link", name="cart", exact=True).click()
+    expect(page.get_by_label("Tag", exact=True)).to_have_value("area=cart")
+    expect(page.locator("tbody a")).to_have_text(["ana:about-cart"])
+
+
+@pytest.mark.parametrize("width", [1200, 375])
+def test_a_long_name_leaves_room_for_the_next_column(page, week, width):
+    week.agent("ana", "wordy", tags=f"branch={'long' * 50}").step()
+    page.set_viewport_size({"width": width, "height": 700})
+    sign_in(page, week.proxy, "#/overview?by=tag&tag=branch&then=model")
+    tag, model = (page.get_by_role("columnheader", name=name).bounding_box() for name in ("Tag branch", "Model"))
+    assert model["width"] == pytest.approx(tag["width"], rel=0.2)
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "by=tag&tag=",
+        "by=tag&tag=project%3Dshop,branch",
+        "period=custom&since=1990-01-01&until=2999-12-31",
+        "period=custom&since=2020-01-01&until=9999-12-31",
+    ],
+)
+def test_an_odd_choice_still_draws_the_spend(page, week, choice):
+    sign_in(page, week.proxy, f"#/overview?{choice}")
+    expect(page.locator(".bar .series-0").first).to_be_attached()
+    expect(page.locator("#connection")).to_have_text("Live")
+
+
+def test_the_overview_says_when_a_sessions_cost_is_not_all_in_the_period(page, week):
+    agent = week.agent("ana", "over-midnight")
+    for days in (25, 24):
+        with earlier(week.proxy, days * DAY):
+            agent.step()
+    first, second = (datetime.now(UTC).date() - timedelta(days) for days in (25, 24))
+    sign_in(page, week.proxy, f"#/overview?period=custom&since={second}&until={second}")
+    note = page.get_by_text("from outside this period")
+    expect(note).to_be_visible()
+    page.get_by_label("From").fill(str(first))
+    expect(tile(page, "Spent")).to_contain_text("$0.004")
+    expect(note).to_have_count(0)
+
+
+def test_spend_whose_sessions_have_expired_is_explained(page, week):
+    with earlier(week.proxy, 40 * DAY):
+        week.agent("ana", "long-gone").step()
+    day = datetime.now(UTC).date() - timedelta(40)
+    sign_in(page, week.proxy, f"#/overview?period=custom&since={day}&until={day}")
+    expect(tile(page, "Spent")).to_contain_text("$0.002")
+    expect(page.get_by_text("Only their totals are kept.")).to_be_visible()
+
+
 def test_a_days_bar_leads_to_that_day_and_a_year_is_shown_by_month(page, week):
     sign_in(page, week.proxy)
     page.locator(".bar").first.click()
@@ -307,6 +364,8 @@ def test_a_blocked_team_is_told_from_one_near_its_limit_and_leads_to_its_session
     expect(blocked_row.locator(".badge")).to_have_text("blocked")
     expect(blocked_row.get_by_role("meter")).to_have_class("meter full")
     expect(blocked_row).not_to_contain_text("6,100 of")
+    states = page.locator("tbody .badge").all_inner_texts()
+    assert states == sorted(states)  # Those that are blocked come first.
     expect(page.locator("main")).not_to_contain_text("#")
     blocked_row.get_by_role("link", name="1 stopped session").click()
     expect(page.locator("tbody a")).to_have_text(["ml:train"])

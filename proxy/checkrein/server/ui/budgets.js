@@ -55,7 +55,7 @@ export function budgetsView(query, refresh) {
   async function load(current) {
     const { budgets } = await get("/overview");
     if (!current()) return;
-    rows.show(budgets);
+    rows.show(budgets.sort((a, b) => isBlocked(b) - isBlocked(a)));
     parts.loading.hidden = true;
     parts.table.hidden = !budgets.length;
     parts.none.hidden = budgets.length > 0;

@@ -62,7 +62,7 @@ export function table(label, headings, rows, names = 1) {
     );
   return element(
     "table",
-    { class: "figures", "aria-label": label },
+    { class: "figures", "aria-label": label, "data-names": names },
     element("thead", {}, line("th")(headings)),
     element("tbody", {}, rows.map(line("td"))),
   );

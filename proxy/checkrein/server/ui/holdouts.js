@@ -23,6 +23,7 @@ const VERDICTS = {
 };
 
 const known = (value, format) => (value === null ? "—" : format(value));
+const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
 
 function comparison({ policy, verdict, summary, notes, arms: { on, off }, effects, confidence }) {
   const [kind, label] = VERDICTS[verdict] ?? ["ended", words(verdict)];
@@ -41,7 +42,7 @@ function comparison({ policy, verdict, summary, notes, arms: { on, off }, effect
       ["Measure", "With", "Without", "Change", `${percent(confidence)} interval`],
       [["Sessions", count(on.sessions), count(off.sessions), "", ""], ...rows],
     ),
-    notes.map((note) => quiet(note)),
+    notes.map((note) => quiet(withCode(note))),
   );
 }
 

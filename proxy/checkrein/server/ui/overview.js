@@ -13,6 +13,7 @@ import { cost, remark, statusBadge } from "./spend.js";
 
 const COLOURS = 6;
 const MOST_ROWS = 100;
+const EXPIRED = "The sessions of this period are older than sessions.retention. Only their totals are kept.";
 const DEFAULTS = { period: "7d", by: "model", then: "", tag: "project", since: "", until: "" };
 
 const nameOf = (dimension, value) => value ?? `no ${dimension.replace("tag:", "")}`;
@@ -32,7 +33,7 @@ function overTime({ rows, since, until, by: [step, dimension], total }, classes,
   if (!total.calls) return quiet("Nothing was spent in this period.");
   const series = new Map([...classes].map(([value, kind]) => [kind, nameOf(dimension, value)]));
   if (series.has("series-other")) series.set("series-other", "others");
-  const bars = steps(since, until).map(({ name, label, ...days }) => {
+  const bars = steps(since, until, rows[0][step]).map(({ name, label, ...days }) => {
     const own = rows.filter((row) => row[step] === name);
     const spent = (kind) => sum(own, (row) => (classes.get(row[dimension]) === kind ? row.usd : 0));
     const blocks = [...series.keys()].map((kind) => [kind, spent(kind)]).filter(([, value]) => value);
@@ -47,7 +48,7 @@ function overTime({ rows, since, until, by: [step, dimension], total }, classes,
 
 function sessionsOf(dimension, value) {
   if (dimension === "team" || dimension === "key") return { [dimension]: value };
-  return dimension.startsWith("tag:") ? { q: `${dimension.slice(4)}=${value}` } : null;
+  return dimension.startsWith("tag:") ? { tag: `${dimension.slice(4)}=${value}` } : null;
 }
 
 function groups({ rows, by, total }, classes) {
@@ -160,8 +161,10 @@ export function overviewView(query, refresh) {
   function update(fresh) {
     for (const [name, fallback] of Object.entries(DEFAULTS)) {
       controls[name].value = fresh.get(name) ?? fallback;
-      if (controls[name].selectedIndex < 0) controls[name].value = fallback;
+      if (controls[name].selectedIndex < 0 || !controls[name].validity.valid) controls[name].value = fallback;
     }
+    // No tag's name has a comma or an equals sign, so `project=shop` can only mean `project`.
+    controls.tag.value = controls.tag.value.split(/[,=]/)[0].trim() || DEFAULTS.tag;
     choice = Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, controls[name].value.trim()]));
     parts.since.hidden = parts.until.hidden = choice.period !== "custom";
     parts.tag.hidden = choice.by !== "tag" && choice.then !== "tag";
@@ -201,7 +204,12 @@ export function overviewView(query, refresh) {
     show(parts.chart, overTime(timed, classes, { by: choice.by, then: choice.then, tag: choice.tag }));
     show(parts.groupsTitle, `By ${grouped.by.map((by) => by.replace("tag:", "tag ")).join(" and ")}`);
     show(parts.groups, groups(grouped, classes));
-    show(parts.dearest, sessionList("Dearest sessions", now.dearest, "No session of this period has a cost."));
+    const spillsOver = ({ created, last_call: last }) => created < since || last >= addDays(until, 1);
+    show(
+      parts.dearest,
+      sessionList("Dearest sessions", now.dearest, grouped.total.usd ? EXPIRED : "No session of this period has a cost."),
+      now.dearest.some(spillsOver) && quiet("Each is shown with its whole cost, some of it from outside this period."),
+    );
     show(parts.running, sessionList("Running sessions", now.running, "Nothing is running."));
     show(parts.interruptions, interruptions(grouped) ?? quiet("Nothing was stopped or refused in this period."));
     show(parts.troubled, sessionList("Stopped and failing sessions", now.troubled, "None in this period."));

@@ -2,6 +2,7 @@
 
 const DAY_MS = 86_400_000;
 const MOST_DAILY_BARS = 92;
+const MOST_MONTHS = 240;
 
 export const addDays = (day, days) => new Date(Date.parse(day) + days * DAY_MS).toISOString().slice(0, 10);
 
@@ -29,11 +30,15 @@ export const stepOf = (since, until) => (length(since, until) > MOST_DAILY_BARS 
 const utc = (options) => new Intl.DateTimeFormat("en-US", { timeZone: "UTC", ...options });
 const LABELS = { day: utc({ month: "short", day: "numeric" }), month: utc({ month: "short", year: "numeric" }) };
 
-/** Each day or month of a period, with its name in a report, its label, and its own first and last day. */
-export function steps(since, until) {
+/**
+ * Each day or month of a period, with its name in a report, its label, and its own first and last day.
+ * A period too long to draw begins at `firstWithSpend`, which is such a name.
+ */
+export function steps(since, until, firstWithSpend) {
   const step = stepOf(since, until);
+  const start = length(since, until) > 30 * MOST_MONTHS ? [since, `${firstWithSpend}-01`].sort()[1] : since;
   const all = [];
-  for (let first = since; first <= until && all.length < 240; first = addDays(all.at(-1).until, 1)) {
+  for (let first = start; first <= until && all.length < MOST_MONTHS; first = addDays(all.at(-1).until, 1)) {
     const last = step === "day" ? first : addDays(firstOfMonth(addDays(firstOfMonth(first), 31)), -1);
     const name = step === "day" ? first : first.slice(0, 7);
     all.push({ name, label: LABELS[step].format(new Date(first)), since: first, until: last < until ? last : until });

@@ -23,7 +23,7 @@ function facts(session) {
     session.models.join(", ") || session.model,
     session.key && others({ key: session.key }, `key ${session.key}`),
     session.team && others({ team: session.team }, `team ${session.team}`),
-    ...Object.entries(session.tags).map((tag) => others({ q: tag.join("=") }, tag.join("="))),
+    ...Object.entries(session.tags).map((tag) => others({ tag: tag.join("=") }, tag.join("="))),
     session.threads > 1 && plural(session.threads, "thread"),
     `began ${date(session.created)}`,
     ["last call ", ago(session.last_call)],

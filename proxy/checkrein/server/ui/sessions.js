@@ -8,7 +8,7 @@ import { firstSteps, untiedNotice } from "./notices.js";
 import { remark, spend, statusBadge } from "./spend.js";
 
 const PAGE = 50;
-const FILTERS = ["q", "status", "since", "team", "key", "policy", "sort"];
+const FILTERS = ["q", "status", "since", "team", "key", "tag", "policy", "sort"];
 const DEFAULT_SORT = "updated";
 const TYPING_MS = 250;
 
