@@ -19,5 +19,5 @@ if __name__ == "__main__":
             play_week(proxy, model)
             page = launch(playwright).new_page(viewport={"width": 1200, "height": 860})
             sign_in(page, proxy, "#/overview?by=team")
-            page.get_by_role("link", name="research").wait_for()
-            page.screenshot(path=PICTURE)
+            page.get_by_role("link", name="research", exact=True).wait_for()
+            page.screenshot(path=PICTURE, full_page=True)
