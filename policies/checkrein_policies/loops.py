@@ -10,6 +10,7 @@ An agent can also wander among old steps in no fixed order, so that none of them
 is a loop once the stretch is long, keeps returning to one step, and is more than a second look at what went well.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from checkrein_policies.progress import HORIZON, by_turn, waiting_limit
 from checkrein_policies.repeated_text import ends_inside_an_action, repeated_phrase
 
 _MOST_NAMES = 6
+_ACKNOWLEDGEMENT = 80
+_INPUT_TO_A_SCREEN = re.compile(r"(?i)(?<![a-z])(?:press|keypress|hotkey|send_?keys|scroll|swipe)|\bkey$")
 _LOOKS_PER_WAIT = 2
 
 Mark = tuple[str, str]
@@ -124,7 +127,7 @@ def _repetition(turns: Sequence[Sequence[Step]], rounds: int) -> _Loop | None:
         length += len(turn)
         for mark, step in {_mark(step): step for step in turn}.items():
             counts[mark] += 1
-            if distinct.setdefault(mark, step) is step and step.waits:
+            if distinct.setdefault(mark, step) is step and (step.waits or _moves_unseen(step)):
                 waiting.add(mark)
         most = max(counts[mark] for mark in latest)
         # A second pass over old items, with one step between each two, repeats that step but is not yet a loop.
@@ -146,13 +149,22 @@ def _wandering(turns: Sequence[Sequence[Step]], known: Sequence[Step], rounds: i
     counts = Counter(mark for turn in turns for mark in set(map(_mark, turn)))
     if counts.total() < 2 * len(counts) and not any(step.failed for turn in turns[1:] for step in turn):
         return None
-    if any(step.waits for step in distinct.values()):
+    if any(step.waits or _moves_unseen(step) for step in distinct.values()):
         return None
     recurring = {mark for mark, count in counts.items() if 2 * count >= rounds}
     actions = {action for action, _ in recurring}
     sightings = {(_mark(step), step.turn) for step in known if step.action in actions}
     most = max(Counter(mark for mark, _ in sightings if mark in recurring).values(), default=0)
     return _Loop(rounds=most, steps=list(distinct.values()), length=len(steps), waits=False) if most >= rounds else None
+
+
+def _moves_unseen(step: Step) -> bool:
+    """Whether it is input to a screen that its result doesn't show. Each repeat may then have moved something."""
+    if step.failed or step.attachments or step.result is None or len(step.result.original) > _ACKNOWLEDGEMENT:
+        return False
+    arguments = step.call.input
+    action = arguments.get("action") if isinstance(arguments, dict) else None
+    return bool(_INPUT_TO_A_SCREEN.search(f"{step.tool} {action}"))
 
 
 def _only_look(steps: Sequence[Step]) -> bool:

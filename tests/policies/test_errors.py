@@ -160,3 +160,13 @@ def test_a_result_that_is_only_flagged_as_an_error_counts(tmp_path):
 
     with ScriptedModel() as model, Proxy(tmp_path, model.url) as proxy:
         assert (stop_after_ten(True), stop_after_ten(False)) == ("too_many_errors", None)
+
+
+@pytest.mark.parametrize("error", ["Error: 404 Not Found", "Error: request failed with status code 410"])
+def test_dead_links_are_answers_unless_one_is_asked_for_again_and_again(error):
+    def stop_after(urls):
+        steps = [message for url in urls for message in step("fetch", {"url": url}, error)]
+        return run(Errors(), [user("Check the links."), *steps]).stop
+
+    assert stop_after(f"https://example.org/{page}" for page in range(30)) is None
+    assert stop_after(["https://example.org/1"] * 10).reason == "too_many_errors"

@@ -165,3 +165,12 @@ def test_a_loop_is_seen_when_the_history_lives_at_the_provider(tool, calls, tmp_
 
     assert (reply.headers.get("x-checkrein-stop"), len(model.calls)) == ("loop_detected", calls)
     assert sum("[checkrein]" in call.text for call in model.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [("press_key", {"key": "ArrowDown"}), ("computer", {"action": "key", "text": "Tab"}), ("browser_scroll", {})],
+)
+def test_input_to_a_screen_that_is_not_shown_gets_the_ceiling_for_waiting(tool, arguments):
+    assert play([step(tool, arguments, "OK") for _ in range(101)]) == ([60], 100)
+    assert play([step(tool, arguments, "The page is still the same. " * 9) for _ in range(9)]) == ([3], 5)

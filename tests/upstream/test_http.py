@@ -71,9 +71,11 @@ def test_one_callers_cookie_is_never_sent_for_another(line):
 
 
 @pytest.mark.parametrize("status", [302, 307])
-def test_a_redirect_is_not_followed(line, status):
+def test_a_redirect_is_neither_followed_nor_passed_to_a_client_that_would_follow_it(line, status):
     line.model.script = lambda _: web.Response(status=status, headers={"Location": f"{line.model.url}/models"})
-    assert line.post("chat", question("chat")).status_code == status
+    reply = line.post("chat", question("chat"))
+    assert (reply.status_code, reply.json()["error"]["code"]) == (502, "upstream_redirected")
+    assert "Location" not in reply.headers
     assert (len(line.model.requests), line.charged()) == (1, (0, 0))
 
 

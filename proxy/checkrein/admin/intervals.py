@@ -26,6 +26,8 @@ _ROUNDING = 1e-9
 
 
 class Interval(NamedTuple):
+    """A confidence interval."""
+
     low: float
     high: float
 

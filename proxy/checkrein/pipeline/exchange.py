@@ -114,6 +114,9 @@ class Exchange:
             request = await mask_outgoing(context, spec, request)
         self._relay = None
         response = await target.route.upstream.send(request)
+        if self._reservation and 300 <= response.status < 400:
+            response.close()
+            raise _redirected(target.route.name, response.status)
         settings = RelaySettings(
             reply=context.reply,
             buffering=self._buffering(),
@@ -235,3 +238,9 @@ class Exchange:
         # Some servers call a reply complete that the limit cut. One that is far longer was not held to the limit.
         is_at_limit = self._limit is not None and reservation.output <= output <= 1.1 * reservation.output + 64
         return received.parsed.cut or (self._context.client.api.hides_cuts and is_at_limit)
+
+
+def _redirected(upstream: str, status: int) -> ProxyError:
+    """A client would follow the redirect, and so call the provider past every policy and budget."""
+    message = f"{upstream} answered with a redirect ({status}). Set its `url` to the provider's final one."
+    return ProxyError(502, "upstream_redirected", message)

@@ -181,7 +181,7 @@ class Job(msgspec.Struct):
     work: Callable[[Transaction], Any]
     durable: bool
     done: asyncio.Future[Any]
-    result: Any = None
+    result: object = None
     error: Exception | None = None
 
 

@@ -9,6 +9,8 @@ from checkrein.store.records import Charge
 
 
 class Event(Struct, tag_field="type", omit_defaults=True, kw_only=True):
+    """One entry of a session's journal."""
+
     number: int = 0
     time: float = 0
     thread: int = 0
@@ -92,6 +94,8 @@ class EditedText(Struct, omit_defaults=True):
 
 
 class EditEvent(Event, tag="edit"):
+    """A policy acted, or would have in shadow."""
+
     policy: str
     action: str
     message: int | None = None
@@ -103,6 +107,8 @@ class EditEvent(Event, tag="edit"):
 
 
 class StoredUsage(Struct, omit_defaults=True):
+    """One part of a reply's bill, as the journal keeps it."""
+
     input: int = 0
     cache_read: int = 0
     cache_write: int = 0
@@ -125,6 +131,8 @@ class StoredUsage(Struct, omit_defaults=True):
 
 
 class StoredToolCall(Struct):
+    """A call in a reply, as the journal keeps it."""
+
     id: str
     name: str
     arguments: str
@@ -187,6 +195,8 @@ class RefusalEvent(Event, tag="refusal"):
 
 
 class StopEvent(Event, tag="stop"):
+    """A run was stopped, or would have been in shadow."""
+
     policy: str
     reason: str
     detail: str
@@ -208,6 +218,8 @@ class PauseEvent(Event, tag="pause"):
 
 
 class ResumeEvent(Event, tag="resume"):
+    """An operator let the session go on."""
+
     granted: dict[str, int | float] = {}
 
 

@@ -71,6 +71,8 @@ class Charge(Struct, omit_defaults=True):
 
 
 class Stopped(Struct, omit_defaults=True):
+    """A stop that is in force, and who made it."""
+
     reason: str
     detail: str
     policy: str
@@ -337,6 +339,8 @@ class Pin(Struct, omit_defaults=True):
 
 
 class Pins(Record):
+    """A thread's pinned edits."""
+
     kind: ClassVar[str] = "pins"
 
     pins: list[Pin] = []
