@@ -21,7 +21,7 @@ POLICIES = [
 
 @pytest.fixture(params=["--config", "--store", "--url"])
 def night(request, host, model, cli):
-    """A proxy that has seen two sessions, and a way to run commands on its books."""
+    """A proxy that has seen two sessions, and a way to run commands on its records."""
     model.script = lambda request: Turn(calls=[("search", {"page": request.number})], input=1_000, output=100)
     proxy = host(policies=POLICIES)
     Agent(proxy.base_url("night")).hear("Find it.").run()
@@ -172,7 +172,7 @@ def test_a_models_name_cannot_act_on_the_terminal(host, cli):
     assert r"m\x1b[2J\nforged" in cli("sessions", "show", "s", "--config", proxy.config, color=True).stdout
 
 
-def test_the_books_can_be_read_without_the_proxys_secrets(host, cli, tmp_path):
+def test_the_records_can_be_read_without_the_proxys_secrets(host, cli, tmp_path):
     proxy = host(policies=POLICIES)
     Agent(proxy.base_url("s")).hear("Hi.").call()
     secret = {
@@ -186,7 +186,7 @@ def test_the_books_can_be_read_without_the_proxys_secrets(host, cli, tmp_path):
     assert "UNSET_KEY is not set" in cli("check", status=2).stderr
 
 
-def test_a_call_whose_proxy_died_is_charged_when_the_books_are_read(model, cli, tmp_path):
+def test_a_call_whose_proxy_died_is_charged_when_the_records_are_read(model, cli, tmp_path):
     model.script = Turn("Hi.", gate=threading.Event())
     with Proxy(tmp_path / "proxy", model.url, lease=0.5) as proxy:
         request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi."}], "stream": True}

@@ -64,7 +64,7 @@ def test_a_job_is_one_session_whatever_its_agent_claims_and_its_totals_are_logge
     assert PROVIDER_KEY not in log
 
 
-def test_on_redis_a_jobs_books_outlive_its_pod(model, tmp_path):
+def test_on_redis_a_jobs_records_outlive_its_pod(model, tmp_path):
     given = objects("cronjob", tmp_path)
     with RedisServer(tmp_path) as redis:
         with from_kubernetes(given, tmp_path / "first", model.url, CHECKREIN_STORE=redis.url) as sidecar:

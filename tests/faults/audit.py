@@ -1,4 +1,4 @@
-"""Holds a proxy's books against what the agents and the model saw in a simulation."""
+"""Holds a proxy's records against what the agents and the model saw in a simulation."""
 
 import time
 from collections import Counter, defaultdict
@@ -18,8 +18,8 @@ class BudgetSnapshot:
         return [event for session in self.sessions for event in session["events"] if event["type"] == "usage"]
 
 
-def read_books(proxy, timeout=30):
-    """The books once they are at rest, or as they stand when patience runs out."""
+def read_records(proxy, timeout=30):
+    """The records once they are at rest, or as they stand when patience runs out."""
     deadline = time.monotonic() + timeout
     while True:
         before, overdue = proxy.sessions(), time.monotonic() > deadline
@@ -60,18 +60,18 @@ def _exact_bills(session):
     )
 
 
-def _charged_once(history, books):
+def _charged_once(history, records):
     owed = defaultdict(Counter)
     for request, session in history.answered.items():
         owed[session].update(history.bills.get(request, []))
-    charged = {session["id"]: _exact_bills(session) for session in books.sessions}
+    charged = {session["id"]: _exact_bills(session) for session in records.sessions}
     for session, bills in owed.items():
         if missing := bills - charged.get(session, Counter()):
             yield f"{session}: answered, but not charged as billed: {missing}"
     billed = Counter(bill for bills in history.bills.values() for bill in bills)
     if invented := sum(charged.values(), Counter()) - billed:
         yield f"charged more often than billed: {invented}"
-    calls = [call for session in books.sessions for call in _calls(session)]
+    calls = [call for session in records.sessions for call in _calls(session)]
     if len(calls) < history.model_calls:
         yield f"{history.model_calls} calls reached the model, and {len(calls)} are in the journal"
     for call, settled in calls:
@@ -84,11 +84,11 @@ def _charged_once(history, books):
             yield f"{call['call']} was lost, and not charged its reservation: {charge}"
 
 
-def _nothing_reserved(history, books):
-    for session in books.sessions:
+def _nothing_reserved(history, records):
+    for session in records.sessions:
         if any(session["reserved"].values()):
             yield f"{session['id']} holds {session['reserved']}"
-    for name, budget in books.budgets.items():
+    for name, budget in records.budgets.items():
         if budget["reserved"]:
             yield f"{name} holds {budget['reserved']}"
 
@@ -101,8 +101,8 @@ def _allowance(calls):
     return sum(max(amount, 0) for amount in [*map(tokens, late), *errors])
 
 
-def _within_limits(history, books):
-    for session in books.sessions:
+def _within_limits(history, records):
+    for session in records.sessions:
         used, held = Counter(), {}
         for event in session["events"]:
             if event["type"] == "usage":
@@ -114,24 +114,24 @@ def _within_limits(history, books):
                     yield f"{session['id']}: {event['call']} was let through on top of {used} and {held}"
         if tokens(used) > SESSION_TOKENS + _allowance(_calls(session)) or used["calls"] > SESSION_CALLS:
             yield f"{session['id']} spent {used}"
-    scarce = [call for session in books.sessions for call in _calls(session) if call[0]["model"] == "scarce"]
-    if books.budgets["scarce"]["used"] > SCARCE_TOKENS + _allowance(scarce):
-        yield f"the shared budget stands at {books.budgets['scarce']['used']}"
+    scarce = [call for session in records.sessions for call in _calls(session) if call[0]["model"] == "scarce"]
+    if records.budgets["scarce"]["used"] > SCARCE_TOKENS + _allowance(scarce):
+        yield f"the shared budget stands at {records.budgets['scarce']['used']}"
 
 
-def _totals_equal_journal(history, books):
-    for session in books.sessions:
+def _totals_equal_journal(history, records):
+    for session in records.sessions:
         summed, numbers = total(session["events"]), [event["number"] for event in session["events"]]
         shown = session["calls"], session["tokens"]["total"], round(session["usd"] * 10**12), session["estimated_calls"]
         if shown != (summed["calls"], tokens(summed), summed["picos"], summed["estimated"]):
             yield f"{session['id']} shows {shown}, and its journal adds up to {summed}"
         if numbers != list(range(1, len(numbers) + 1)):
             yield f"{session['id']} has the events {numbers}"
-    if round(books.budgets["everyone"]["used"] * 10**12) != total(books.usage)["picos"]:
-        yield f"everyone has used {books.budgets['everyone']['used']}, and the journals say {total(books.usage)}"
-    scarce = tokens(total(event for event in books.usage if event["model"] == "scarce"))
-    if books.budgets["scarce"]["used"] != scarce:
-        yield f"the shared budget stands at {books.budgets['scarce']['used']}, and the journals say {scarce}"
+    if round(records.budgets["everyone"]["used"] * 10**12) != total(records.usage)["picos"]:
+        yield f"everyone has used {records.budgets['everyone']['used']}, and the journals say {total(records.usage)}"
+    scarce = tokens(total(event for event in records.usage if event["model"] == "scarce"))
+    if records.budgets["scarce"]["used"] != scarce:
+        yield f"the shared budget stands at {records.budgets['scarce']['used']}, and the journals say {scarce}"
 
 
 RULES = {
@@ -142,6 +142,6 @@ RULES = {
 }
 
 
-def audit(history, books):
+def audit(history, records):
     """The rules that were broken, each with how."""
-    return {name: breaches for name, rule in RULES.items() if (breaches := list(rule(history, books)))}
+    return {name: breaches for name, rule in RULES.items() if (breaches := list(rule(history, records)))}

@@ -49,7 +49,7 @@ _ENOUGH_TURNS = 8
 
 @dataclass
 class History:
-    """What the agents and the model saw, which owes nothing to the proxy's books."""
+    """What the agents and the model saw, which owes nothing to the proxy's records."""
 
     bills: dict = field(default_factory=dict)  # by request: (input, cached, output) of each reply begun for it
     answered: dict = field(default_factory=dict)  # by request: its session

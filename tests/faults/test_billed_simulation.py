@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults import outages
-from tests.faults.audit import read_books, total
+from tests.faults.audit import read_records, total
 from tests.faults.billed_simulation import CALLS_A_SECOND, CREW_SIZE, KEY_USD, BilledSimulation, label_of, settings
 from tests.faults.test_simulation import seeds
 from tests.support.model import ScriptedModel
@@ -26,12 +26,12 @@ def running(folder, simulation, replicas, policies=lambda usual: usual, **more):
             yield proxies
 
 
-def judge(simulation, books):
+def judge(simulation, records):
     """The rules that were broken, each with how."""
     broken, bills, events = defaultdict(list), defaultdict(list), defaultdict(list)
     for bill in simulation.provider.bills:
         bills[label_of(bill.request).key].append(bill)
-    for session in books.sessions:
+    for session in records.sessions:
         events[session["key"]] += [event for event in session["events"] if event["type"] == "usage"]
         if any(session["reserved"].values()):
             broken["nothing stays reserved"].append(session["id"])
@@ -59,9 +59,9 @@ def judge(simulation, books):
 def assert_sound(simulation, proxies, faults):
     asyncio.run(simulation.run(proxies, faults))
     print(dict(simulation.outcomes))
-    books = read_books(proxies[0])
-    assert judge(simulation, books) == {}
-    assert any(event.get("action") == "wait" for session in books.sessions for event in session["events"])
+    records = read_records(proxies[0])
+    assert judge(simulation, records) == {}
+    assert any(event.get("action") == "wait" for session in records.sessions for event in session["events"])
     assert {
         "reasons",
         "image",
@@ -118,7 +118,7 @@ def test_the_judge_notices_a_proxy_that_undercharges_and_asks_nobody(tmp_path):
     simulation = BilledSimulation("1")
     with running(tmp_path, simulation, 1, policies, store="memory") as proxies:
         asyncio.run(simulation.run(proxies))
-        broken = judge(simulation, read_books(proxies[0]))
+        broken = judge(simulation, read_records(proxies[0]))
     assert {
         "the bill is within the limit",
         "what was billed is charged",

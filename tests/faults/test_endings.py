@@ -15,7 +15,7 @@ from tests.support.services import RedisServer
 REPLY = "One sheep, two sheep, three sheep."
 
 
-def test_after_kill_9_every_answered_call_is_on_the_books_and_no_credential_is(tmp_path):
+def test_after_kill_9_every_answered_call_is_recorded_and_no_credential_is(tmp_path):
     secrets = {"caller": "ck-caller-8f3a91c2d7", "provider": "sk-provider-5be07d41aa", "cookie": "crumb-77c1e0b9"}
     headers = {"Authorization": f"Bearer {secrets['caller']}", "x-api-key": secrets["caller"]}
     headers["Cookie"] = secrets["cookie"]
@@ -133,7 +133,7 @@ async def test_a_stream_that_outlasts_the_shutdown_grace_is_charged_as_abandoned
 
 @pytest.mark.slow
 @outages.needs_prlimit
-async def test_on_a_full_disk_no_call_begins_and_no_reply_ends_until_it_is_on_the_books(tmp_path):
+async def test_on_a_full_disk_no_call_begins_and_no_reply_ends_until_it_is_recorded(tmp_path):
     gate = threading.Event()
     with ScriptedModel(Turn(REPLY, input=100, output=20, gate=gate)) as model, Proxy(tmp_path, model.url) as proxy:
         asking = asyncio.create_task(asyncio.to_thread(ask, proxy.base_url("night"), stream=True))

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.faults import outages
-from tests.faults.audit import read_books, tokens, total
+from tests.faults.audit import read_records, tokens, total
 from tests.faults.calls import KINDS, TASK, ask, call, connections, request_body, spend_until_stopped, until, user
 from tests.support.model import ScriptedModel, Turn
 from tests.support.proxy import Proxy, wait_until
@@ -79,12 +79,12 @@ async def test_the_reservations_of_a_killed_replica_come_free_and_the_others_go_
             proxies[2].kill()
             assert not any(result.answered for result in await doomed)
             await spending
-        books = read_books(proxies[0])
-    lost, budget = [event for event in books.usage if event["result"] == "lost"], books.budgets["budget"]
-    print(f"{budget['used']} of {BUDGET} on the books, {len(lost)} calls lost; the model billed {billed(model)}")
+        records = read_records(proxies[0])
+    lost, budget = [event for event in records.usage if event["result"] == "lost"], records.budgets["budget"]
+    print(f"{budget['used']} of {BUDGET} recorded, {len(lost)} calls lost; the model billed {billed(model)}")
     assert len(lost) >= len(KINDS)
     assert 0.9 * BUDGET <= budget["used"] <= BUDGET
-    assert (budget["used"], budget["reserved"]) == (tokens(total(books.usage)), 0)
+    assert (budget["used"], budget["reserved"]) == (tokens(total(records.usage)), 0)
 
 
 @pytest.mark.services
@@ -115,6 +115,6 @@ async def test_while_redis_is_down_nothing_is_spent_and_afterwards_work_goes_on(
             gate.set()
             assert all(result.answered for result in await in_flight)
             assert all([(await call(http, proxy.base_url(), "chat", body)).answered for proxy in proxies])
-        books = read_books(proxies[0])
-    assert [event["result"] for event in books.usage if event["charge"]] == ["ok"] * 6
-    assert (books.budgets["budget"]["used"], books.budgets["budget"]["reserved"]) == (6 * 120, 0)
+        records = read_records(proxies[0])
+    assert [event["result"] for event in records.usage if event["charge"]] == ["ok"] * 6
+    assert (records.budgets["budget"]["used"], records.budgets["budget"]["reserved"]) == (6 * 120, 0)

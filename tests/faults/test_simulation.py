@@ -1,4 +1,4 @@
-"""The books after a seeded run of faults. SIMULATION_SEEDS="2 3 4" runs other seeds."""
+"""The records after a seeded run of faults. SIMULATION_SEEDS="2 3 4" runs other seeds."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults import outages
-from tests.faults.audit import audit, read_books, tokens, total
+from tests.faults.audit import audit, read_records, tokens, total
 from tests.faults.simulation import SETTINGS, Simulation
 from tests.support.model import ScriptedModel
 from tests.support.services import RedisServer
@@ -30,16 +30,16 @@ def running(folder, simulation, replicas=1, **settings):
 
 def assert_sound(simulation, proxies, faults=()):
     history = asyncio.run(simulation.run(proxies, faults))
-    books = read_books(proxies[0])
-    results = Counter(event["result"] for event in books.usage)
-    print(f"{len(books.sessions)} sessions; requests: {dict(history.outcomes)}; settled: {dict(results)}")
-    assert audit(history, books) == {}
+    records = read_records(proxies[0])
+    results = Counter(event["result"] for event in records.usage)
+    print(f"{len(records.sessions)} sessions; requests: {dict(history.outcomes)}; settled: {dict(results)}")
+    assert audit(history, records) == {}
     assert history.outcomes["answered"] >= 20
     assert {"ok", "abandoned", "provider_error", "failed"} <= results.keys()
     for proxy in proxies:
         assert "upkeep_failed" not in proxy.log
         assert "call_not_settled" not in proxy.log
-    return books
+    return records
 
 
 def process_faults(first, second):
@@ -52,7 +52,7 @@ def process_faults(first, second):
 
 
 @seeds
-def test_the_books_survive_bad_clients_a_bad_model_and_kill_9(tmp_path, seed):
+def test_the_records_survive_bad_clients_a_bad_model_and_kill_9(tmp_path, seed):
     simulation = Simulation(seed)
     with running(tmp_path, simulation, lease=1) as proxies:
         assert_sound(simulation, proxies, [(partial(outages.killed, proxies[0]), 0)])
@@ -60,7 +60,7 @@ def test_the_books_survive_bad_clients_a_bad_model_and_kill_9(tmp_path, seed):
 
 @pytest.mark.slow
 @seeds
-def test_the_books_in_memory_survive_and_equal_the_metrics(tmp_path, seed):
+def test_the_records_in_memory_survive_and_equal_the_metrics(tmp_path, seed):
     simulation = Simulation(seed, agents=36)
     with running(tmp_path, simulation, store="memory") as (proxy,):
         spent = total(assert_sound(simulation, [proxy], [(partial(outages.frozen, proxy), 1)]).usage)
@@ -71,7 +71,7 @@ def test_the_books_in_memory_survive_and_equal_the_metrics(tmp_path, seed):
 @pytest.mark.slow
 @outages.needs_prlimit
 @seeds
-def test_the_books_of_two_processes_survive_a_locked_and_a_full_sqlite_file(tmp_path, seed):
+def test_the_records_of_two_processes_survive_a_locked_and_a_full_sqlite_file(tmp_path, seed):
     simulation, path = Simulation(seed), tmp_path / "shared.db"
     with running(tmp_path, simulation, 2, store=f"sqlite://{path}") as proxies:
         faults = [
@@ -86,7 +86,7 @@ def test_the_books_of_two_processes_survive_a_locked_and_a_full_sqlite_file(tmp_
 @pytest.mark.services
 @pytest.mark.parametrize("program", ["redis-server", "valkey-server"])
 @seeds
-def test_the_books_of_two_replicas_survive_a_full_a_paused_and_a_killed_redis(tmp_path, seed, program):
+def test_the_records_of_two_replicas_survive_a_full_a_paused_and_a_killed_redis(tmp_path, seed, program):
     @contextlib.contextmanager
     def killed_with_commits_unanswered():
         with outages.frozen(server):
@@ -128,4 +128,4 @@ def test_the_simulation_fails_when_the_settling_is_broken(tmp_path, fault, one_i
     simulation = Simulation("1", agents=9)
     with running(tmp_path, simulation, store="memory", policies=policies, upstream_timeout=0.3) as proxies:
         history = asyncio.run(simulation.run(proxies))
-        assert rules <= audit(history, read_books(proxies[0], timeout=0.5)).keys()
+        assert rules <= audit(history, read_records(proxies[0], timeout=0.5)).keys()

@@ -41,7 +41,7 @@ def test_an_offered_finishing_tool_is_called(host, way):
     assert name == "final_answer" and json.loads(arguments)["answer"].startswith("Stopped: the call budget is used up")
 
 
-def test_a_stop_has_usage_and_books_none_of_it(host, model):
+def test_a_stop_has_usage_and_records_none_of_it(host, model):
     proxy = host(policies=SPENT)
     body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Go."}]}
     usage = proxy.http.post(f"{proxy.base_url('s')}/chat/completions", json=body).json()["usage"]

@@ -16,7 +16,7 @@ OTHER_MODELS = {"chat": "gpt-5", "responses": "gpt-4o", "messages": "claude-opus
 
 
 @dataclass
-class Story:
+class ScriptedRun:
     system: str
     task: str
     steps: list  # of (what the model said, the tool that it called, the arguments, the result)
@@ -27,7 +27,7 @@ def made_up(length):
         (f"Step {n}.", "read" if n % 2 else "search", {"page": n}, f"Page {n}: {words(600 if n % 2 else 200)}")
         for n in range(length)
     ]
-    return Story(f"Work well. {words(2_000)}", f"Find it. {words(100)}", steps)
+    return ScriptedRun(f"Work well. {words(2_000)}", f"Find it. {words(100)}", steps)
 
 
 def recorded(length):
@@ -46,26 +46,26 @@ def recorded(length):
                 except ValueError:
                     continue
         if len(steps) >= length and count(system + task + steps[0][3]) > 1_024:
-            yield run["id"], Story(system, task, steps[:length])
+            yield run["id"], ScriptedRun(system, task, steps[:length])
 
 
 class Run:
-    def __init__(self, proxy, model, story, api="chat", stream=False, *, marks=True, session="run", **billing):
-        self.proxy, self.story, self.api, self.session, self.done = proxy, story, api, session, 0
+    def __init__(self, proxy, model, scripted, api="chat", stream=False, *, marks=True, session="run", **billing):
+        self.proxy, self.scripted, self.api, self.session, self.done = proxy, scripted, api, session, 0
         model.script = self.provider = BillingProvider(self._turn, **billing)
-        tools = {name: {"type": "object"} for name in ["never_needed", *(step[1] for step in story.steps)]}
+        tools = {name: {"type": "object"} for name in ["never_needed", *(step[1] for step in scripted.steps)]}
         options = {"extra_body": {"cache_control": {"type": "ephemeral"}}} if marks and api == "messages" else {}
         url = proxy.base_url(session)
-        self.agent = Agent(url, api, stream, system=story.system, tools=tools, model=MODELS[api], **options)
-        self.agent.hear(story.task)
+        self.agent = Agent(url, api, stream, system=scripted.system, tools=tools, model=MODELS[api], **options)
+        self.agent.hear(scripted.task)
 
     def _turn(self, request):
-        text, tool, arguments, _ = self.story.steps[self.done]
+        text, tool, arguments, _ = self.scripted.steps[self.done]
         return Turn(text, [(tool, arguments)])
 
     def step(self, times=1):
         for _ in range(times):
-            self.agent.answer(self.agent.call(), self.story.steps[self.done][3])
+            self.agent.answer(self.agent.call(), self.scripted.steps[self.done][3])
             self.done += 1
         return self
 
@@ -80,7 +80,7 @@ class Run:
         self.proxy.reservations.store.clock = lambda: time.time() + self.provider.cache.skipped
 
     def change_system(self):
-        self.agent.system = f"It is step {self.done}. {self.story.system}"
+        self.agent.system = f"It is step {self.done}. {self.scripted.system}"
         if self.api == "chat":
             self.agent.history[0]["content"] = self.agent.system
 

@@ -47,9 +47,9 @@ def test_each_planted_cause_is_named_and_priced(host, model, rule, api):
 def test_planted_causes_are_named_in_recorded_runs(host, model, rule, api):
     proxy, stories = host(policies=[rule("Stub", at=10)]), list(recorded(LENGTH))[APIS.index(api) :: len(APIS)]
     assert len(stories) >= 3
-    for number, (_, story) in enumerate(stories[:4]):
+    for number, (_, scripted) in enumerate(stories[:4]):
         proxy.restart()
-        play_with_planted_causes(Run(proxy, model, story, api, session=f"run{number}"))
+        play_with_planted_causes(Run(proxy, model, scripted, api, session=f"run{number}"))
 
 
 def test_a_system_prompt_that_changes_every_time_is_named_though_the_cache_never_hits(host, model):

@@ -12,9 +12,9 @@ from checkrein.sessions.ids import Caller
 from checkrein.store.journal import rebuild_totals
 from checkrein.store.records import Amount, Charge, Lease, Session
 from checkrein.telemetry.metrics import Metrics
-from tests.store.work import account, claim, eventually, journal, read, reserve, settle, usage
+from tests.store.work import account, eventually, journal, read, reserve, scoped_limit, settle, usage
 
-SHARED = [claim("tokens", 1_000, "global")]
+SHARED = [scoped_limit("tokens", 1_000, "global")]
 
 
 class Clock:
@@ -42,9 +42,9 @@ async def test_simultaneous_calls_reserve_only_what_fits(store, neighbour):
 
 
 async def test_a_call_that_one_limit_blocks_holds_nothing_of_another(store):
-    claims = [*SHARED, claim("calls", 1, "team", subject="platform")]
-    await store.transact(reserve("first", claims))
-    assert (await store.transact(reserve("second", claims))).blocked_by.scoped.limit.max_wait == 60
+    scoped_limits = [*SHARED, scoped_limit("calls", 1, "team", subject="platform")]
+    await store.transact(reserve("first", scoped_limits))
+    assert (await store.transact(reserve("second", scoped_limits))).blocked_by.scoped.limit.max_wait == 60
     assert (await account(store)).held == (await read(store, "run", Session)).held == Amount(tokens=400, calls=1)
 
 
@@ -176,26 +176,26 @@ async def test_a_call_whose_reservation_the_store_has_forgotten_is_logged(store,
     ],
 )
 async def test_windows_are_those_of_the_utc_calendar(store, window, first, last, next_one):
-    clock, claims = Clock(store), [claim("calls", 1, "global", window)]
+    clock, scoped_limits = Clock(store), [scoped_limit("calls", 1, "global", window)]
     clock.set(first)
-    await store.transact(reserve("first", claims))
+    await store.transact(reserve("first", scoped_limits))
     await store.transact(settle("first"))
     clock.set(last)
     await store.sweep()
-    assert budget_stop((await store.transact(reserve("second", claims))).exceeded).detail.endswith(
+    assert budget_stop((await store.transact(reserve("second", scoped_limits))).exceeded).detail.endswith(
         f"it resets at {next_one}Z"
     )
     clock.set(next_one)
-    assert (await store.transact(reserve("third", claims))).exceeded is None
+    assert (await store.transact(reserve("third", scoped_limits))).exceeded is None
 
 
 async def test_a_call_that_crosses_midnight_belongs_to_the_day_that_let_it_through(store):
-    clock, claims = Clock(store), [claim("tokens", 400, "global", "1d")]
+    clock, scoped_limits = Clock(store), [scoped_limit("tokens", 400, "global", "1d")]
     clock.set("2099-06-15T23:59:59")
-    await store.transact(reserve("late", claims))
+    await store.transact(reserve("late", scoped_limits))
     clock.set("2099-06-16T00:00:01")
     await store.sweep()
-    assert (await store.transact(reserve("early", claims))).blocked_by is None
+    assert (await store.transact(reserve("early", scoped_limits))).blocked_by is None
     await store.transact(settle("late"))
     new = await account(store, window="1d")
     clock.set("2099-06-15T12:00:00")
@@ -208,7 +208,7 @@ async def test_a_call_in_flight_and_shared_spend_outlive_the_retention(store):
         await store.sweep()
         return await read(store, "run", Session) is None
 
-    await store.transact(reserve("call", [*SHARED, claim("calls", 5, "global", "1200mo")], retention=0.01))
+    await store.transact(reserve("call", [*SHARED, scoped_limit("calls", 5, "global", "1200mo")], retention=0.01))
     await asyncio.sleep(0.03)
     assert not await is_gone()
     await store.transact(settle("call"))

@@ -43,17 +43,17 @@ def session_in(transaction, name, retention=DAY):
     return transaction.get(Session, name) or Session(name, transaction.now, transaction.now, retention)
 
 
-def claim(unit, amount, scope="session", window=None, subject=""):
+def scoped_limit(unit, amount, scope="session", window=None, subject=""):
     return ScopedLimit(Limit(unit, amount, scope, window), "budget", subject)
 
 
-def reserve(call, claims=(), *, session="run", seconds=60, retention=DAY):
+def reserve(call, scoped_limits=(), *, session="run", seconds=60, retention=DAY):
     """A call of 100 tokens of input and at most 300 of output."""
     estimate = CostEstimate(Charge(input=100, calls=1, estimated=1), 300)
 
     def work(transaction):
         known = session_in(transaction, session, retention)
-        snapshot, decision = ledger.judge_call(transaction, known, claims, estimate)
+        snapshot, decision = ledger.judge_call(transaction, known, scoped_limits, estimate)
         if decision.exceeded is None and decision.blocked_by is None:
             leases.save_lease(
                 transaction, call, leases.open_lease(snapshot, 1, "scripted", estimate, decision.output), seconds
@@ -78,7 +78,7 @@ def settle(call, **charge):
 
 async def account(store, scope="global", window=None, subject=""):
     def work(transaction):
-        key, opened = accounts.open_account(transaction, claim("calls", 1, scope, window, subject))
+        key, opened = accounts.open_account(transaction, scoped_limit("calls", 1, scope, window, subject))
         used, held = accounts.read_spend(transaction, key, opened, fresh=True)
         return SimpleNamespace(used=used, held=held)
 

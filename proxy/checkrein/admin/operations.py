@@ -98,8 +98,10 @@ class Operations:
         return {"sessions": [session_report(session) for session in sessions], "next": following}
 
     async def overview(self, since: float | None = None, until: float | None = None) -> Report:
-        claims = await self._shared() if self.has_shared else ()
-        shared = await self._store.transact(lambda transaction: [shared_state(transaction, c) for c in claims])
+        scoped_limits = await self._shared() if self.has_shared else ()
+        shared = await self._store.transact(
+            lambda transaction: [shared_state(transaction, each) for each in scoped_limits]
+        )
         return await sessions_overview(self._store, since, until, shared)
 
     async def report(self, parameters: Sequence[tuple[str, str]]) -> Report:
@@ -261,11 +263,11 @@ class Operations:
                 issued = await keys.issued_keys(self._store)
                 callers += [Caller(key.name, key.team) for key in issued if key.state(now) == "active"]
             return shared_limits(configuration, callers or [Caller()])
-        claims, below = [], None
+        scoped_limits, below = [], None
         while page := await self._store.ranked(Account, below, MOST_PER_PAGE):
             below = page[-1][:2]
             for _, _, account in page:
-                claims += [
+                scoped_limits += [
                     ScopedLimit(
                         Limit(unit, amount, account.scope, account.window),  # type: ignore[arg-type]
                         policy,
@@ -276,26 +278,33 @@ class Operations:
                     for unit, amount in limits.items()
                 ]
         # The newest window comes first, and has the limits that are in force.
-        newest = {(c.policy, c.subject, c.limit.scope, c.limit.window, c.limit.unit): c for c in reversed(claims)}
+        newest = {
+            (each.policy, each.subject, each.limit.scope, each.limit.window, each.limit.unit): each
+            for each in reversed(scoped_limits)
+        }
         return list(newest.values())
 
     async def budgets(self) -> Report:
-        claims = await self._shared()
+        scoped_limits = await self._shared()
         return {
-            "budgets": await self._store.transact(lambda transaction: [budget_report(transaction, c) for c in claims])
+            "budgets": await self._store.transact(
+                lambda transaction: [budget_report(transaction, each) for each in scoped_limits]
+            )
         }
 
     async def grant(self, chosen: dict[str, str], grant: Grant, *, withdraw: bool = False) -> Report:
         """Adds to a shared budget, or takes that back. `chosen` has its `policy`, `scope`, `subject` or `window`."""
         shared = await self._shared()
-        claims = [
-            claim
-            for claim in shared
-            if grant.amount.of(claim.limit.unit) and chosen.items() <= budget_identity(claim).items()
+        scoped_limits = [
+            scoped
+            for scoped in shared
+            if grant.amount.of(scoped.limit.unit) and chosen.items() <= budget_identity(scoped).items()
         ]
-        accounts = {(claim.policy, claim.limit.scope, claim.subject, claim.limit.window) for claim in claims}
+        accounts = {
+            (scoped.policy, scoped.limit.scope, scoped.subject, scoped.limit.window) for scoped in scoped_limits
+        }
         if not accounts:
-            known = sorted({f"{claim.subject} ({claim.limit.unit})" for claim in shared})
+            known = sorted({f"{scoped.subject} ({scoped.limit.unit})" for scoped in shared})
             listed = ", ".join(known[:20]) + (", …" if len(known) > 20 else "") or "none"
             raise ProxyError(
                 404, "budget_not_found", f"No shared budget has that subject and unit. There are: {listed}."
@@ -307,20 +316,20 @@ class Operations:
             )
 
         def work(transaction: Transaction) -> list[Report]:
-            key, account = open_account(transaction, claims[0])
-            granted = account.grants.setdefault(claims[0].policy, Amount())
+            key, account = open_account(transaction, scoped_limits[0])
+            granted = account.grants.setdefault(scoped_limits[0].policy, Amount())
             if withdraw:
                 _withdraw(granted, grant.amount)
             else:
                 granted.add(grant.amount)
             save_account(transaction, key, account)
-            return [budget_report(transaction, claim) for claim in claims]
+            return [budget_report(transaction, scoped) for scoped in scoped_limits]
 
         budgets = await self._store.transact(work, durable=True)
         log(
             logging.INFO,
             "operator_withdraw" if withdraw else "operator_grant",
-            **budget_identity(claims[0]),
+            **budget_identity(scoped_limits[0]),
             **vars(grant),
         )
         return {"budgets": budgets}

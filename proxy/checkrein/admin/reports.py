@@ -90,25 +90,30 @@ def event_report(event: AnyEvent, contents: dict[str, bytes]) -> Report:
     return report
 
 
-def budget_identity(claim: ScopedLimit) -> Report:
-    return {"policy": claim.policy, "scope": claim.limit.scope, "subject": claim.subject, "window": claim.limit.window}
+def budget_identity(scoped: ScopedLimit) -> Report:
+    return {
+        "policy": scoped.policy,
+        "scope": scoped.limit.scope,
+        "subject": scoped.subject,
+        "window": scoped.limit.window,
+    }
 
 
-def shared_state(transaction: Transaction, claim: ScopedLimit) -> LimitState:
-    return BudgetSnapshot(transaction, Session("", 0, 0, 0), [claim], fresh=True).states[0]
+def shared_state(transaction: Transaction, scoped: ScopedLimit) -> LimitState:
+    return BudgetSnapshot(transaction, Session("", 0, 0, 0), [scoped], fresh=True).states[0]
 
 
-def budget_report(transaction: Transaction, claim: ScopedLimit) -> Report:
-    return limit_report(shared_state(transaction, claim))
+def budget_report(transaction: Transaction, scoped: ScopedLimit) -> Report:
+    return limit_report(shared_state(transaction, scoped))
 
 
 def limit_report(state: LimitState) -> Report:
-    claim, limit, balance = state.scoped, state.scoped.limit, state.balance
-    granted = int(state.ceiling - claim.ceiling)
+    scoped, limit, balance = state.scoped, state.scoped.limit, state.balance
+    granted = int(state.ceiling - scoped.ceiling)
     return {
-        **budget_identity(claim),
-        "models": list(claim.models),
-        "shadow": claim.shadow,
+        **budget_identity(scoped),
+        "models": list(scoped.models),
+        "shadow": scoped.shadow,
         "unit": limit.unit,
         "used": balance.used,
         "limit": balance.limit,

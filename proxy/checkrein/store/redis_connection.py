@@ -40,6 +40,10 @@ def _timeouts(seconds: float) -> dict[str, Any]:
     return {"socket_timeout": seconds, "socket_connect_timeout": seconds, "retry": Retry(NoBackoff(), 0)}
 
 
+def _directly(url: str) -> tuple[Any, str, Any]:
+    return None, "", Redis.from_url(url, **_timeouts(TIMEOUT))
+
+
 def _through_sentinel(url: str) -> tuple[Any, str, Any]:
     """Reads `redis+sentinel://[user:password@]host[:port],…/name[/db]`. Returns Sentinel, the name and a client."""
     scheme, _, rest = url.partition("+sentinel://")
@@ -68,13 +72,8 @@ class Connection:
 
     def __init__(self, url: str) -> None:
         url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
-        self._sentinel: Any = None
-        self._name = ""
-        self.client: Any
-        if url.partition("://")[0].endswith("+sentinel"):
-            self._sentinel, self._name, self.client = _through_sentinel(url)
-        else:
-            self.client = Redis.from_url(url, **_timeouts(TIMEOUT))
+        connect = _through_sentinel if url.partition("://")[0].endswith("+sentinel") else _directly
+        self._sentinel, self._name, self.client = connect(url)
         self.client.connection_pool.make_connection()  # Checks the URL's options, and connects to nothing yet.
         self._lock = asyncio.Lock()
         self._failed: StoreError | None = None
