@@ -17,7 +17,7 @@ FORMAT = 2
 
 _LARGEST_BATCH = 128
 # Group commit: under load, transactions that arrive within this time share one commit. A lone caller never waits.
-_GROUP_COMMIT_SECONDS = 0.003
+_GROUP_COMMIT_SECONDS = 0.008
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
