@@ -7,7 +7,7 @@ session it decodes only a few fields, so that 100,000 take about a second, and n
 import asyncio
 import heapq
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -22,6 +22,7 @@ from checkrein.store.base import Position, Store, decode
 from checkrein.store.records import DAY, Amount, Charge, Paused, Session, Stopped
 
 _SLICE = 1_000
+_BETWEEN_PAUSES = 100
 _YEAR_9000 = 221_845_392_000.0
 
 
@@ -137,12 +138,21 @@ async def scan(
     store: Store, below: Position | None = None, size: int = _SLICE
 ) -> AsyncIterator[list[tuple[Summary, bytes | str]]]:
     """Every session with its stored form, newest first, a slice at a time."""
-    while page := await store.ranked_json(Session, below, size):
-        yield [(decode(Summary, raw), raw) for _, _, raw in page]
-        if len(page) < size:
-            return
-        below = page[-1][:2]
-        await asyncio.sleep(0)  # A store in memory would otherwise let no request through meanwhile.
+    page = await store.ranked_json(Session, below, size)
+    while len(page) == size:
+        following = store.ranked_json(Session, page[-1][:2], size)
+        # The store reads the next slice while this one is decoded.
+        page, summaries = await asyncio.gather(following, _summaries(page))
+        yield summaries
+    yield await _summaries(page)
+
+
+async def _summaries(page: Sequence[tuple[float, str, bytes | str]]) -> list[tuple[Summary, bytes | str]]:
+    summaries: list[tuple[Summary, bytes | str]] = []
+    for start in range(0, len(page), _BETWEEN_PAUSES):
+        await asyncio.sleep(0)  # Lets other requests through, and the request for the next slice out.
+        summaries += [(decode(Summary, raw), raw) for _, _, raw in page[start : start + _BETWEEN_PAUSES]]
+    return summaries
 
 
 async def find_sessions(
