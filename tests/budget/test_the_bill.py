@@ -176,7 +176,11 @@ def test_a_reseller_whose_maximum_is_below_the_others_does_not_refuse_the_call(h
 
 @pytest.mark.parametrize(
     ("complaint", "status"),
-    [("max_tokens is too large: at most 32768.", 200), ("max_tokens is below minimum value 16.", 400)],
+    [
+        ("max_tokens is too large: at most 32768.", 200),
+        ("max_tokens is below minimum value 16.", 400),
+        ("max_tokens must be a multiple of 64.", 400),
+    ],
 )
 def test_our_limit_is_dropped_only_if_a_gateway_finds_it_too_large(host, model, complaint, status):
     refusal = {"error": {"message": complaint}}

@@ -21,6 +21,9 @@ from checkrein.wire.refusals import Refusal
 
 _LEAST_ROOM = 2_048
 _NAMES_THE_LIMIT = re.compile(rb"(?i)max_?(completion_|output_?|new_)?tokens|context (length|window)")
+_TOO_LARGE = re.compile(
+    rb"(?i)too (large|big|high|many)|at most|exceed|less than|maximum|context (length|window)|<=|\d > \d"
+)
 _TOO_SMALL = re.compile(rb"(?i)minimum|at least|too (small|low)|must be greater|was reached")
 # All that an upstream gets of the client's headers if the client's own request doesn't go there.
 _HARMLESS_HEADERS = frozenset(["content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta"])
@@ -192,7 +195,10 @@ class Exchange:
         name = self._target.quirks.wants_other_limit_name
         if refused == "limit_field":
             return dataclasses.replace(quirks, refused_limit=0, wants_other_limit_name=name)
-        if refused == "limit_name" or (_NAMES_THE_LIMIT.search(error) and not _TOO_SMALL.search(error)):
+        # A limit within the model's listed maximum is dropped only if the error says that it is too large.
+        may_be_too_large = self._target.info.max_output is None or _TOO_LARGE.search(error)
+        is_too_large = may_be_too_large and _NAMES_THE_LIMIT.search(error) and not _TOO_SMALL.search(error)
+        if refused == "limit_name" or is_too_large:
             # It is above a maximum that no list has, such as a gateway's own, so the model can't reach it anyway.
             return dataclasses.replace(quirks, refused_limit=self._limit, wants_other_limit_name=name)
         return None
