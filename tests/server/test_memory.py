@@ -8,8 +8,12 @@ from checkrein.pipeline.context import ClientRequest
 from tests.support.proxy import wait_until
 
 
+def requests_in_memory():
+    return [each for each in gc.get_objects() if type(each) is ClientRequest]
+
+
 def bodies_in_memory():
-    return [each for each in gc.get_objects() if type(each) is ClientRequest and b"free me" in each.body]
+    return [request for request in requests_in_memory() if b"free me" in request.body]
 
 
 @pytest.mark.parametrize(
@@ -23,5 +27,16 @@ def test_an_answered_request_is_not_kept(host, fields, status):
         for _ in range(3):
             assert proxy.http.post(f"{proxy.base_url()}/chat/completions", json=body).status_code == status
         wait_until(lambda: not bodies_in_memory())
+    finally:
+        gc.enable()
+
+
+def test_a_request_whose_body_could_not_be_read_is_not_kept(host):
+    proxy, headers = host(), {"Content-Encoding": "gzip", "x-note": "free me"}
+    gc.disable()
+    try:
+        reply = proxy.http.post(f"{proxy.base_url()}/chat/completions", content=b"not gzip", headers=headers)
+        assert reply.status_code == 400
+        wait_until(lambda: not any("x-note" in request.headers for request in requests_in_memory()), 5)
     finally:
         gc.enable()

@@ -68,6 +68,7 @@ class ProviderRoutes:
             async with RequestFinalizer(context, api.name if path.model_api else "other"):
                 read_session_id(context)
                 raise error
+            context.outcome.error = None  # Its traceback leads back here, and would keep what was read of the body.
         else:
             is_model_call = path.model_api is not None and request.method == "POST"
             if is_model_call and endpoint.path != api.path:
