@@ -139,6 +139,8 @@ async def scan(
 ) -> AsyncIterator[list[tuple[Summary, bytes | str]]]:
     """Every session with its stored form, newest first, a slice at a time."""
     page = await store.ranked_json(Session, below, size)
+    yield await _summaries(page)  # A plain listing needs no more, so nothing is read ahead of this one.
+    page = await store.ranked_json(Session, page[-1][:2], size) if len(page) == size else []
     while len(page) == size:
         following = store.ranked_json(Session, page[-1][:2], size)
         # The store reads the next slice while this one is decoded.

@@ -66,6 +66,6 @@ async def record_cache_marks(context: RequestContext, prepared: PreparedRequest)
         route = choose(context.runtime.routes, wire.api.name, prepared.model)
     except ProxyError:
         return  # The executor reports it.
-    target = await describe_target(context, route, prepared.model, wire.api.billing_options(wire.fields))
+    target = await describe_target(context, route, prepared.model, wire.billing)
     for name in asking if target.info.needs_cache_marks else ():
         context.record_action(context.runtime.by_name[name], "cache_marks")

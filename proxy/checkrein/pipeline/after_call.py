@@ -52,7 +52,7 @@ async def watchers_of(context: RequestContext, prepared: PreparedRequest) -> lis
         if await context.run_hook(policy, "watches", bool, CallView(context, prepared, policy))
     ]
     wire = prepared.request.wire
-    if watchers and (wire.options.choices > 1 or wire.fields.get("background") == b"true"):
+    if watchers and (wire.options.choices > 1 or wire.is_background):
         for policy in watchers:
             if policy.is_strict:
                 message = f"The policy {policy.name} can't judge a background reply, or one with several choices."

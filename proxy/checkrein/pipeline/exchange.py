@@ -15,7 +15,7 @@ from checkrein.pipeline.masking import hide_in_reply, mask_outgoing
 from checkrein.pipeline.relay import Buffering, Received, Relay, RelaySettings
 from checkrein.pipeline.stream_guard import StreamGuard
 from checkrein.telemetry.traces import CallSpan
-from checkrein.upstream.experience import Quirks
+from checkrein.upstream.experience import Quirks, with_leeway
 from checkrein.upstream.interface import Headers
 from checkrein.wire.refusals import Refusal
 
@@ -224,7 +224,7 @@ class Exchange:
         if received.first_output is not None:
             metrics.first_token.observe(received.first_output - self._began)
         output = sum(usage.output for usage in received.parsed.bill)
-        if reservation and self._limit and output > 1.1 * self._limit * reservation.estimate.choices + 64:
+        if reservation and self._limit and output > with_leeway(self._limit * reservation.estimate.choices):
             self._target.quirks.ignores_limit = True
         return CallResult(
             target=self._target,
@@ -242,7 +242,7 @@ class Exchange:
         if received.stop:
             return self._guard is not None and self._guard.ran_out
         # Some servers call a reply complete that the limit cut. One that is far longer was not held to the limit.
-        is_at_limit = self._limit is not None and reservation.output <= output <= 1.1 * reservation.output + 64
+        is_at_limit = self._limit is not None and reservation.output <= output <= with_leeway(reservation.output)
         return received.parsed.cut or (self._context.client.api.hides_cuts and is_at_limit)
 
 

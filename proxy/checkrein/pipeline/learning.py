@@ -11,6 +11,10 @@ from checkrein.pipeline.call_spec import CallResult, Target
 from checkrein.runtime import Runtime
 from checkrein.store.base import Transaction
 from checkrein.store.records import Charge, TokenRatio
+from checkrein.upstream.experience import with_leeway
+
+# A prompt counts as long if it is at least a twentieth of the limit that was refused.
+_LIMIT_PER_PROMPT_TOKEN = 20
 
 
 class Learnt(Struct, frozen=True):
@@ -46,7 +50,8 @@ def learn(runtime: Runtime, result: CallResult, charge: Charge) -> Learnt:
     """Call it after the reply has been priced."""
     target, size, bill, registry = result.target, result.size, result.received.parsed.bill, runtime.model_registry
     # A limit refused beside a long prompt may only have passed the context, so a shorter prompt must still get it.
-    if result.reservation and 0 < target.quirks.refused_limit <= min(result.reservation.output, 20 * charge.all_input):
+    beside_prompt = _LIMIT_PER_PROMPT_TOKEN * charge.all_input
+    if result.reservation and 0 < target.quirks.refused_limit <= min(result.reservation.output, beside_prompt):
         target.quirks.refused_limit = math.inf
     if size is None or size.fixed is not None or not bill:
         return Learnt(target, None, None)
@@ -55,7 +60,7 @@ def learn(runtime: Runtime, result: CallResult, charge: Charge) -> Learnt:
         ratio = runtime.calibration.learn(target.model, size.counted, charge.all_input)
     # A provider that runs tools applies the limit to each of the model's turns between them.
     if size.output_limit and not bill[-1].tool_uses:
-        target.quirks.ignores_limit |= bill[-1].output > 1.1 * size.output_limit * size.choices + 64
+        target.quirks.ignores_limit |= bill[-1].output > with_leeway(size.output_limit * size.choices)
     key = habits_key(target.route.name, target.model)
     habits = replace(registry.habits(target.model, target.route.provider), ignores_limit=target.quirks.ignores_limit)
     if habits == registry.stored_habits.get(key):

@@ -215,9 +215,7 @@ def _size(context: RequestContext, prepared: PreparedRequest, earlier: CallResul
         has_own_limit=options.output_limit is not None,
         least_output=options.least_output,
         choices=options.choices,
-        can_repeat=not (
-            has_side_effects or wire.fields.get("background") == b"true" or b'"server_url"' in wire.raw_tools
-        ),
+        can_repeat=not (has_side_effects or wire.is_background or b'"server_url"' in wire.raw_tools),
         wrap_up_tokens=stop.wrap_up_tokens if stop.reply == "wrap_up" else 0,
     )
 

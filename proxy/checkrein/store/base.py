@@ -92,7 +92,7 @@ def _storable(key: str) -> str:
 
 
 def _name(kind: type[Record], key: str) -> str:
-    return f"{kind.kind}:{key if key.isascii() else _storable(key)}"
+    return f"{kind.kind}:{_storable(key)}"
 
 
 class Transaction:

@@ -52,3 +52,8 @@ class UpstreamExperience:
     def note_success(self, upstream: str) -> bool:
         """Returns whether it had been failing."""
         return self._resting.pop(upstream, None) is not None
+
+
+def with_leeway(output_limit: int) -> float:
+    """The most output that a backend reports if it heeds this limit. Providers count a little past it."""
+    return 1.1 * output_limit + 64

@@ -132,7 +132,9 @@ def as_text(value: Any) -> str:
 
 def as_name(value: Any) -> str:
     """An id or a name, fit to be a key in the store or a label."""
-    return "" if type(value) is not str else value if value.isascii() else value.encode(errors="replace").decode()
+    if not isinstance(value, str):
+        return ""
+    return value if value.isascii() else value.encode(errors="replace").decode()
 
 
 def as_count(value: Any) -> int | None:

@@ -174,6 +174,10 @@ class Request:
         return billing
 
     @property
+    def is_background(self) -> bool:
+        return self.fields.get("background") == b"true"
+
+    @property
     def brings_more(self) -> bool:
         """Whether the provider adds input of its own that is not in the request."""
         names = ("mcp_servers", "web_search_options", "prompt")
