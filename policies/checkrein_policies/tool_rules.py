@@ -80,7 +80,8 @@ class ToolRules(Policy):
     """How long `ask` waits for a person, before it denies. Default: `stop.wait`, or 10m."""
 
     def after_call(self, call: Call, reply: Reply) -> Retry | Stop | Pause | None:
-        rulings = [(made, ruling) for made in reply.calls for ruling in self._rulings(made, self.default)]
+        calls = reply.calls + reply.unknown
+        rulings = [(made, ruling) for made in calls for ruling in self._rulings(made, self.default)]
         if not call.tools:
             # An agent with no tools may run any block of shell code in the text. A chat only shows it, so no default.
             blocks = [ToolCall("", "bash", _PROMPT.sub("", code)) for _, code in _SHELL_BLOCK.findall(reply.text)]

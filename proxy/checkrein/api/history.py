@@ -194,3 +194,5 @@ class Reply(Struct, frozen=True):
     calls: tuple[ToolCall, ...] = ()
     cut: bool = False
     """Whether the output limit ended it."""
+    unknown: tuple[ToolCall, ...] = ()
+    """Output of a kind that the proxy doesn't know, read as calls. The agent may act on it, or may not."""

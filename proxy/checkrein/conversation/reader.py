@@ -11,7 +11,7 @@ from checkrein.conversation.builder import Conversation, RemoteHistory, ToolSet
 from checkrein.conversation.clients.table import ClientTable
 from checkrein.conversation.segments import Segment, segments
 from checkrein.conversation.text_actions import find_action, split_echo, text_actions
-from checkrein.conversation.tool_calls import tool_call
+from checkrein.conversation.tool_calls import tool_call, unclassified
 from checkrein.digests import content_key
 from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Api
@@ -96,7 +96,8 @@ class ConversationReader:
         calls = tuple(map(self._tool_call, parsed.tool_calls))
         if acts_in_text and not calls and find_action(parsed.text, self.table):
             calls = text_actions(split_echo(parsed.text, self.table)[0], self.table)
-        return Reply(parsed.text, calls, parsed.cut)
+        unknown = tuple(map(unclassified, parsed.unknown)) if parsed.unknown else ()
+        return Reply(text=parsed.text, calls=calls, cut=parsed.cut, unknown=unknown)
 
     def _toolset(self, request: Request) -> ToolSet:
         key = (request.api.name, request.raw_tools, request.api.has_stored_prompt(request.fields))

@@ -90,6 +90,8 @@ class ParsedResponse(Struct):
     """Whether it is a background response that has not finished."""
     reasoning: str = ""
     """Of a stream: the part of `other_output` that is the first choice's reasoning, with no tool's arguments."""
+    unknown: tuple[RawToolCall, ...] = ()
+    """Output that is neither a tool call nor known to be harmless. See `unknown_output`."""
 
 
 class SyntheticResponse(Struct, frozen=True):

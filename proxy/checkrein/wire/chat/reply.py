@@ -14,11 +14,27 @@ from checkrein.wire.rawjson import (
     as_text,
     dumps_text,
 )
+from checkrein.wire.unknown_output import as_call
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
+
+_ENVELOPE = ("index", "id", "type", "function", "custom", "extra_content", "provider_specific_fields")
 
 
 def arguments_of(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else dumps_text(value)
+
+
+def other_fields(call: Json) -> Json:
+    """What an entry of `tool_calls` has beside the fields of a function's or a custom tool's call."""
+    return {key: value for key, value in call.items() if key not in _ENVELOPE and value is not None}
+
+
+def other_call(call_id: str, kind: str, fields: Json) -> RawToolCall:
+    """A call of an unknown type. Like the known ones, it is likely to be in a field that is named after its type."""
+    if not fields and kind in ("", "function", "custom"):
+        return RawToolCall(call_id, "", "")
+    call = as_call(kind, as_object(fields.get(kind)) or fields)
+    return RawToolCall(call_id, call.name, call.arguments)
 
 
 def actions_of(message: Json) -> tuple[RawToolCall, ...]:
@@ -31,7 +47,11 @@ def actions_of(message: Json) -> tuple[RawToolCall, ...]:
     for call in calls:
         function = as_object(call.get("function") or call.get("custom"))
         arguments = arguments_of(function.get("arguments", function.get("input")))
-        tool_calls.append(RawToolCall(as_text(call.get("id")), as_text(function.get("name")), arguments))
+        call_id, name = as_text(call.get("id")), as_text(function.get("name"))
+        if name or arguments:
+            tool_calls.append(RawToolCall(call_id, name, arguments))
+        else:
+            tool_calls.append(other_call(call_id, as_text(call.get("type")), other_fields(call)))
     return tuple(tool_calls)
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
-from checkrein.wire.chat.reply import arguments_of, reasoning_of
+from checkrein.wire.chat.reply import arguments_of, other_call, other_fields, reasoning_of
 from checkrein.wire.content import read_content
 from checkrein.wire.openai_usage import merge_usage, openai_bill
 from checkrein.wire.rawjson import (
@@ -62,11 +62,74 @@ class _Call:
         self.arguments: list[str] = []
         self.named_again = False
         """Whether its name has come again since its last arguments, which may have been the next call's opening."""
+        self.kind = ""
+        self.other_fields: Json = {}
+        """With `kind`: what stands for the name and the arguments in a call of an unknown type."""
 
     def is_whole(self) -> bool:
         if not "".join(self.arguments[-3:]).rstrip().endswith("}"):
             return False
         return loads_object("".join(self.arguments).encode(errors="replace")) is not None
+
+    def parsed(self) -> RawToolCall:
+        if self.name or self.arguments:
+            return RawToolCall(self.id, self.name, "".join(self.arguments))
+        return other_call(self.id, self.kind, self.other_fields)
+
+
+def _add_piece(so_far: Json, piece: Json) -> None:
+    """Joins texts and lists, and merges objects, as clients do. A name or a type may come again whole."""
+    left = [(so_far, piece)]
+    while left:
+        holder, more = left.pop()
+        for key, value in more.items():
+            known = holder.get(key)
+            if isinstance(value, dict):
+                holder[key] = as_object(known)
+                left.append((holder[key], value))
+            elif isinstance(value, str | list) and type(known) is type(value):
+                holder[key] = known if key in ("name", "type") and known == value else holder[key] + value
+            elif value is not None:
+                holder[key] = value
+
+
+class _Calls:
+    """Puts tool calls together from their deltas."""
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+
+    def take(self, delta: Json) -> None:
+        """Servers leave `index` out, give every call index 0, or repeat the id and name, whole or empty."""
+        function = as_object(delta.get("function") or delta.get("custom"))
+        call_id, name = as_text(delta.get("id")), as_text(function.get("name"))
+        arguments = arguments_of(function.get("arguments", function.get("input")))
+        index = delta.get("index")
+        call = self._by_index.get(index) if isinstance(index, int) else self._calls[-1] if self._calls else None
+        if call and call_id and call.id and call_id != call.id:
+            known = next((known for known in self._calls if known.id == call_id), None)
+            call = known or (None if name else call)
+        elif call and call.name and (name or call.named_again):
+            if (arguments.startswith("{") or name not in ("", call.name)) and call.is_whole():
+                name, call = name or call.name, None
+            else:
+                call.named_again = not arguments
+        if call is None:
+            call = _Call()
+            self._calls.append(call)
+        if isinstance(index, int):
+            self._by_index[index] = call
+        call.id = call.id or call_id
+        call.name = call.name if name == call.name else call.name + name
+        if arguments:
+            call.arguments.append(arguments)
+        elif not call.name:
+            call.kind = call.kind or as_text(delta.get("type"))
+            _add_piece(call.other_fields, other_fields(delta))
+
+    def parsed(self) -> tuple[RawToolCall, ...]:
+        return tuple(call.parsed() for call in self._calls)
 
 
 class _TextDelta(Struct, forbid_unknown_fields=True):
@@ -102,8 +165,9 @@ class Reader(StreamReader):
         self._text: list[str] = []
         self._other: list[str] = []
         self._reasoning: list[str] = []
-        self._calls: list[_Call] = []
-        self._by_index: dict[int, _Call] = {}
+        self._calls = _Calls()
+        self._legacy_calls: _Calls | None = None
+        """Those in `function_call`, whose deltas have no index to keep them apart from the others."""
         self._usage: Json = {}
         self._cut = False
         self._ended: dict[str, bool] = {}
@@ -157,13 +221,13 @@ class Reader(StreamReader):
                 part = EventKind.TEXT
             if delta.get("reasoning_details") or delta.get("thinking_blocks"):
                 part = EventKind.ACTION
-            legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
-            for call in as_objects(delta.get("tool_calls")) or legacy:
+            for call in as_objects(delta.get("tool_calls")):
                 part = EventKind.ACTION
-                if main:
-                    self._take_call(call)
-                else:
-                    self._other.append(arguments_of(as_object(call.get("function")).get("arguments")))
+                self._take_call(self._calls, call, is_main=main)
+            if legacy := delta.get("function_call"):
+                part = EventKind.ACTION
+                self._legacy_calls = self._legacy_calls or _Calls()
+                self._take_call(self._legacy_calls, {"function": legacy}, is_main=main)
         if reason := choice.get("finish_reason"):
             self._ended["0" if main else str(choice["index"])] = True
             self.finished = "0" in self._ended and all(self._ended.values())
@@ -173,36 +237,21 @@ class Reader(StreamReader):
             self.finished = False
         return part
 
-    def _take_call(self, delta: Json) -> None:
-        """Servers leave `index` out, give every call index 0, or repeat the id and name, whole or empty."""
-        function = as_object(delta.get("function") or delta.get("custom"))
-        call_id, name = as_text(delta.get("id")), as_text(function.get("name"))
-        arguments = arguments_of(function.get("arguments", function.get("input")))
-        index = delta.get("index")
-        call = self._by_index.get(index) if isinstance(index, int) else self._calls[-1] if self._calls else None
-        if call and call_id and call.id and call_id != call.id:
-            known = next((known for known in self._calls if known.id == call_id), None)
-            call = known or (None if name else call)
-        elif call and call.name and (name or call.named_again):
-            if (arguments.startswith("{") or name not in ("", call.name)) and call.is_whole():
-                name, call = name or call.name, None
-            else:
-                call.named_again = not arguments
-        if call is None:
-            call = _Call()
-            self._calls.append(call)
-        if isinstance(index, int):
-            self._by_index[index] = call
-        call.id = call.id or call_id
-        call.name = call.name if name == call.name else call.name + name
-        if arguments:
-            call.arguments.append(arguments)
+    def _take_call(self, calls: _Calls, delta: Json, *, is_main: bool) -> None:
+        if is_main:
+            calls.take(delta)
+        else:
+            self._other.append(arguments_of(as_object(delta.get("function")).get("arguments")))
 
     def parsed(self) -> ParsedResponse:
+        calls = self._calls.parsed()
+        if self._legacy_calls:  # A server may give one call in both forms.
+            known = {("", ""), *((call.name, call.arguments) for call in calls)}
+            calls += tuple(call for call in self._legacy_calls.parsed() if (call.name, call.arguments) not in known)
         return ParsedResponse(
             id=as_name(self._first.get("id")),
             text="".join(self._text),
-            tool_calls=tuple(RawToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls),
+            tool_calls=calls,
             other_output="".join(self._other),
             reasoning="".join(self._reasoning),
             cut=self._cut,

@@ -18,6 +18,11 @@ def _snake_case(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 
+def spellings(*names: str) -> frozenset[str]:
+    """These camelCase names, in both of their spellings."""
+    return frozenset({*names, *map(_snake_case, names)})
+
+
 def key_in(holder: Mapping[str, object], name: str) -> str:
     """The spelling of a camelCase name that this object uses."""
     other = _snake_case(name)

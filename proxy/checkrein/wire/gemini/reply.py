@@ -10,8 +10,9 @@ from checkrein.errors import ProxyError
 from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.gemini.contents import SKIP_SIGNATURE, function_call, is_text
 from checkrein.wire.gemini.partial_args import add_piece
-from checkrein.wire.gemini.protojson import get, repeated
+from checkrein.wire.gemini.protojson import get, repeated, spellings
 from checkrein.wire.rawjson import Json, as_count, as_name, as_object, as_objects, as_text, dumps_text, loads
+from checkrein.wire.unknown_output import as_call
 from checkrein.wire.usage import Usage
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
@@ -22,6 +23,21 @@ _MODALITIES = {2: "IMAGE", 3: "VIDEO", 4: "AUDIO"}
 _VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
 # The lists in `groundingMetadata`, and the tool whose fee each query has.
 _QUERIES = {"webSearchQueries": "web_search", "imageSearchQueries": "web_search", "retrievalQueries": "retrieval"}
+# A part has one kind of data, and any fields that describe it. Beside text and calls, these ask nothing of the client:
+# the provider itself runs `executableCode` and `toolCall`.
+_HARMLESS_DATA = spellings(
+    "inlineData", "fileData", "executableCode", "codeExecutionResult", "functionResponse", "toolCall", "toolResponse"
+)
+_NOT_UNKNOWN = spellings(
+    "text",
+    "functionCall",
+    "thought",
+    "thoughtSignature",
+    "mediaResolution",
+    "mediaProcessing",
+    "audioTranscription",
+    *(f"{of}Metadata" for of in ("part", "video", "audio", "image", "speech", "document", "spreadsheet")),
+)
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -79,6 +95,14 @@ def bill_of(usage: Json) -> tuple[Usage, ...]:
     )
 
 
+def _unknown_in(part: Json) -> list[RawToolCall]:
+    """For a part with no text and no call. Beside data of a known kind, an unknown field only describes that data."""
+    data = {key: value for key, value in part.items() if key not in _NOT_UNKNOWN and value is not None}
+    if not _HARMLESS_DATA.isdisjoint(data):
+        return []
+    return [as_call(key, value if isinstance(value, dict) else {"input": value}) for key, value in data.items()]
+
+
 class Reader(StreamReader):
     """Adds up the events of a reply. The first candidate is the answer; the others count as output that is billed."""
 
@@ -89,6 +113,7 @@ class Reader(StreamReader):
         self._other: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[RawToolCall] = []
+        self._unknown: list[RawToolCall] = []
         self._partial_arguments: dict[int, Json] = {}
         self._reasons: dict[int, object] = {}
         """Why each candidate ended; None while it goes on."""
@@ -140,15 +165,21 @@ class Reader(StreamReader):
                     self._reasoning.append(part["text"])
                 if part["text"]:
                     kinds.add(EventKind.TEXT)
-                continue
-            kinds.add(EventKind.ACTION)
+                if len(part) == 1:
+                    continue
+            else:
+                kinds.add(EventKind.ACTION)
             if call := function_call(part):
+                kinds.add(EventKind.ACTION)
                 if index == 0:
                     self._take_call(call, as_objects(get(get(part, "functionCall"), "partialArgs")))
                 else:
                     self._other.append(call.arguments)
             elif code := get(part, "executableCode"):
                 self._other.append(as_text(as_object(code).get("code")))
+            elif index == 0 and not as_text(part.get("text")) and (unknown := _unknown_in(part)):
+                kinds.add(EventKind.ACTION)
+                self._unknown += unknown
         return kinds
 
     def _take_call(self, call: RawToolCall, pieces: list[Json]) -> None:
@@ -177,6 +208,7 @@ class Reader(StreamReader):
             reasoning="".join(self._reasoning),
             cut=any(reason in _CUT for reason in self._reasons.values()),
             bill=tuple(replace(part, tool_uses=uses, served_model=self._model) for part in bill_of(self._usage)),
+            unknown=tuple(self._unknown),
         )
 
 

@@ -12,8 +12,24 @@ from checkrein.wire.rawjson import (
     dumps_text,
     loads,
 )
+from checkrein.wire.unknown_output import as_call
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
+# A tool call, and the blocks that ask nothing of the client, beside the results of the provider's own tools.
+_KNOWN_BLOCKS = frozenset(
+    {
+        "tool_use",
+        "text",
+        "thinking",
+        "redacted_thinking",
+        "compaction",
+        "fallback",
+        "container_upload",
+        "server_tool_use",
+        "mcp_tool_use",
+        "mcp_tool_listing",
+    }
+)
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -34,6 +50,12 @@ def action_of(block: Json) -> RawToolCall:
     return RawToolCall(as_text(block.get("id")), as_text(block.get("name")), dumps_text(block.get("input", {})))
 
 
+def unknown_of(block: Json) -> RawToolCall | None:
+    """The block as a call, if it is neither a `tool_use` nor known to be harmless."""
+    kind = as_text(block.get("type"))
+    return None if kind in _KNOWN_BLOCKS or kind.endswith("tool_result") else as_call(kind, block)
+
+
 def read(body: Json) -> ParsedResponse:
     blocks = as_objects(body.get("content"))
     return ParsedResponse(
@@ -43,6 +65,7 @@ def read(body: Json) -> ParsedResponse:
         other_output="".join(as_text(block.get("thinking")) for block in blocks),
         cut=body.get("stop_reason") == "max_tokens",
         bill=bill_of(as_object(body.get("usage")), as_name(body.get("model"))),
+        unknown=tuple(filter(None, map(unknown_of, blocks))),
     )
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
-from checkrein.wire.messages.reply import action_of
+from checkrein.wire.messages.reply import action_of, unknown_of
 from checkrein.wire.messages.usage import bill_of
 from checkrein.wire.openai_usage import merge_usage
 from checkrein.wire.rawjson import (
@@ -151,7 +151,7 @@ class Reader(StreamReader):
         return EventKind.ERROR if kind == "error" else EventKind.FILLER
 
     def parsed(self) -> ParsedResponse:
-        texts, tool_calls, other = [], [], []
+        texts, tool_calls, other, unknown = [], [], [], []
         for block in self._blocks:
             content = "".join(block.deltas)
             if block.kind == "text":
@@ -161,6 +161,9 @@ class Reader(StreamReader):
                 tool_calls.append(RawToolCall(action.id, action.name, content or action.arguments))
             else:
                 other.append(content)
+                if call := unknown_of(block.start):
+                    streamed = "".join(block.deltas[1:]) if "input" in block.start else ""
+                    unknown.append(RawToolCall(call.id, call.name, streamed or call.arguments))
         return ParsedResponse(
             id=self._id,
             text="\n".join(texts),
@@ -169,4 +172,5 @@ class Reader(StreamReader):
             reasoning="".join(delta for block in self._blocks if block.kind == "thinking" for delta in block.deltas),
             cut=self._cut,
             bill=bill_of(self._usage, self._model),
+            unknown=tuple(unknown),
         )

@@ -6,6 +6,7 @@ import time
 from checkrein.wire.content import read_content
 from checkrein.wire.rawjson import Json, as_name, as_object, as_objects, as_text, dumps_text
 from checkrein.wire.responses.usage import bill_of
+from checkrein.wire.unknown_output import as_call
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
 # The usual calls that the client runs, and the field that holds their arguments. See `_other_action` for the rest.
@@ -17,7 +18,32 @@ CALLS = {
     "computer_call": "action",
     "apply_patch_call": "operation",
 }
-_NOT_ARGUMENTS = ("type", "id", "call_id", "name", "status", "execution", "caller", "created_by")
+# The items that ask nothing of the client, beside the results of calls.
+_HARMLESS = frozenset(
+    {
+        "message",
+        "agent_message",
+        "reasoning",
+        "reasoning_deadline",
+        "compaction",
+        "compaction_summary",
+        "configuration_update",
+        "current_time_reminder",
+        "additional_tools",
+        "mcp_approval_response",
+        # Records of the tools that the provider runs.
+        "clock_call",
+        "code_interpreter_call",
+        "file_search_call",
+        "image_generation_call",
+        "mcp_call",
+        "mcp_list_tools",
+        "program",
+        "program_output",
+        "tool_search_output",
+        "web_search_call",
+    }
+)
 
 
 def action_of(item: Json) -> RawToolCall | None:
@@ -37,16 +63,16 @@ def _other_action(kind: str, item: Json) -> RawToolCall | None:
 
     A request to approve an MCP call counts as that call, since many clients approve without asking anyone.
     """
-    if kind != "mcp_approval_request" and not (kind.endswith("_call") and _is_for_client(kind, item)):
+    is_call = kind == "mcp_approval_request" or (kind.endswith("_call") and _is_for_client(kind, item))
+    return as_call(kind, item) if is_call else None
+
+
+def unknown_of(item: Json) -> RawToolCall | None:
+    """The item as a call, if it is neither one of `action_of`'s nor known to be harmless."""
+    kind = as_text(item.get("type")) or ("message" if "role" in item else "")
+    if kind in _HARMLESS or kind in CALLS or kind.endswith("_call_output") or item.get("execution") == "server":
         return None
-    arguments = item.get("arguments")
-    if arguments is None:
-        arguments = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS and value is not None}
-    return RawToolCall(
-        as_text(item.get("call_id") or item.get("id")),
-        as_text(item.get("name")) or kind.removesuffix("_call"),
-        arguments if isinstance(arguments, str) else dumps_text(arguments),
-    )
+    return None if _other_action(kind, item) else as_call(kind, item)
 
 
 def other_answer(kind: str, item: Json) -> str:
@@ -71,6 +97,7 @@ def read(body: Json) -> ParsedResponse:
     texts = [read_content(item.get("content"))[0] for item in output if item.get("type") == "message"]
     # A hosted shell's call comes with its result, and leaves the client nothing to run.
     answered = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")).endswith("_call_output")}
+    answered.discard("")
     thoughts = [part for item in output if item.get("type") == "reasoning" for part in _thoughts(item)]
     return ParsedResponse(
         id=as_name(body.get("id")),
@@ -80,6 +107,7 @@ def read(body: Json) -> ParsedResponse:
         cut=as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens",
         bill=bill_of(body, output),
         running=body.get("status") in ("queued", "in_progress"),
+        unknown=tuple(call for item in output if (call := unknown_of(item)) and call.id not in answered),
     )
 
 

@@ -1,6 +1,6 @@
 """A streamed reply of the Responses API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.content import read_content
 from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text
-from checkrein.wire.responses.reply import action_of, message_item, read
+from checkrein.wire.responses.reply import action_of, message_item, read, unknown_of
 from checkrein.wire.responses.usage import bill_of
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
@@ -168,15 +168,21 @@ class Reader(StreamReader):
                 if action := action_of(item):
                     parsed.tool_calls += (RawToolCall(action.id, action.name, action.arguments or streamed),)
                 elif item.get("type") != "message":
+                    if unknown := unknown_of(item):
+                        parsed.unknown += (RawToolCall(unknown.id, unknown.name, unknown.arguments or streamed),)
                     parsed.other_output += streamed
                     parsed.reasoning += streamed if item.get("type") == "reasoning" else ""
         elif streamed_items := [item for item in self._items.values() if item.get("type") != "message"]:
-            parsed.tool_calls += self._left_out(streamed_items, parsed.tool_calls)
+            parsed.tool_calls += self._left_out(streamed_items, action_of, parsed.tool_calls)
+            parsed.unknown += self._left_out(streamed_items, unknown_of, parsed.unknown)
         return parsed
 
-    def _left_out(self, streamed: list[Json], final: Sequence[RawToolCall]) -> tuple[RawToolCall, ...]:
+    def _left_out(
+        self, streamed: list[Json], call_of: Callable[[Json], RawToolCall | None], final: Sequence[RawToolCall]
+    ) -> tuple[RawToolCall, ...]:
         """The calls that were streamed and are not in the final output. Some clients act on the events alone."""
         ids = {as_text(item.get("call_id") or item.get("id")) for item in as_objects(self._response["output"])}
-        calls = [action_of(item) for item in streamed if as_text(item.get("call_id") or item.get("id")) not in ids]
+        ids.discard("")
+        calls = [call_of(item) for item in streamed if as_text(item.get("call_id") or item.get("id")) not in ids]
         in_final = {(call.name, call.arguments) for call in final}  # The same call may be there under another id.
         return tuple(call for call in calls if call and (call.name, call.arguments) not in in_final)
