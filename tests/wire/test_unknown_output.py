@@ -195,3 +195,11 @@ def test_no_output_that_the_official_clients_know_is_unknown():
         ("gemini", {"text": "", "telescopeRequest": None}),
     ]
     assert [output for api, output in outputs if APIS[api].read(whole(api, output)).unknown] == []
+
+
+@pytest.mark.parametrize("item", [UNKNOWN["responses"], {"type": "function_call", "call_id": "c", **FUNCTION}])
+def test_a_streamed_item_is_judged_though_the_next_one_has_the_same_index(host, model, item):
+    opening, first, last = response_events(item, [])
+    second = response_events(worded("responses").whole()["output"][0], [])[1]
+    model.script = raw_stream([opening, first, second, last])
+    assert is_denied(host(policies=[NO_RM]), "responses", stream=True)

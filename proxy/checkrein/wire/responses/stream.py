@@ -112,6 +112,9 @@ class Reader(StreamReader):
         self._response: Json = {}
         self._items: dict[int | None, Json] = {}
         self._deltas: dict[int | None, list[str]] = {}
+        self._done: dict[int | None, Json] = {}
+        self._replaced: list[Json] = []
+        """Finished items whose index a later one took, as on a server that numbers none."""
 
     def take_text(self, chunk: bytes) -> bool:
         texts = _texts_in(chunk)
@@ -140,6 +143,10 @@ class Reader(StreamReader):
             return EventKind.LAST
         if item := as_object(data.get("item")):
             self._items[index] = item
+            if finished := self._done.pop(index, None):
+                self._replaced.append(finished)
+            if kind == "response.output_item.done":
+                self._done[index] = item
         if index not in self._items:
             return EventKind.FILLER
         self._deltas.setdefault(index, []).append(as_text(data.get("delta")))
@@ -175,13 +182,16 @@ class Reader(StreamReader):
         elif streamed_items := [item for item in self._items.values() if item.get("type") != "message"]:
             parsed.tool_calls += self._left_out(streamed_items, action_of, parsed.tool_calls)
             parsed.unknown += self._left_out(streamed_items, unknown_of, parsed.unknown)
+        if self._replaced:
+            parsed.tool_calls = self._left_out(self._replaced, action_of, parsed.tool_calls) + parsed.tool_calls
+            parsed.unknown = self._left_out(self._replaced, unknown_of, parsed.unknown) + parsed.unknown
         return parsed
 
     def _left_out(
         self, streamed: list[Json], call_of: Callable[[Json], RawToolCall | None], final: Sequence[RawToolCall]
     ) -> tuple[RawToolCall, ...]:
         """The calls that were streamed and are not in the final output. Some clients act on the events alone."""
-        ids = {as_text(item.get("call_id") or item.get("id")) for item in as_objects(self._response["output"])}
+        ids = {as_text(item.get("call_id") or item.get("id")) for item in as_objects(self._response.get("output"))}
         ids.discard("")
         calls = [call_of(item) for item in streamed if as_text(item.get("call_id") or item.get("id")) not in ids]
         in_final = {(call.name, call.arguments) for call in final}  # The same call may be there under another id.
