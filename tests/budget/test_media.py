@@ -9,7 +9,9 @@ from checkrein.budget.media import MediaTokens, media_tokens
 from checkrein.wire import APIS
 from checkrein.wire.media import Media, media_from_base64, media_from_bytes, media_from_reference
 from checkrein.wire.pdf import Allowance, read_pdf
+from tests.support.billing import words
 from tests.support.files import b64, data_url, image, pdf, wav
+from tests.support.model import Turn
 
 PNG, PDF, WAV = image(640, 480), pdf(["word " * 99 + "word"] * 3), wav(2)
 NOISE = b64(random.Random(1).randbytes(45_000))
@@ -218,6 +220,9 @@ UPLOAD = {"file_data": {"file_uri": "files/abc"}}
         ({**MINUTE, "mediaResolution": {"level": "MEDIA_RESOLUTION_HIGH"}}, 60 * (280 + 32)),
         ({"inlineData": {"data": b64(PDF)}, "media_resolution": {"level": 3}}, 3 * 1_120),
         ({"inlineData": {"data": b64(PNG)}, "mediaResolution": {"level": "MEDIA_RESOLUTION_ULTRA_HIGH"}}, 2_240),
+        ({**MINUTE, "mediaResolution": {"level": "MEDIA_RESOLUTION_UNSPECIFIED"}}, 60 * (70 + 32)),
+        ({**MINUTE, "mediaResolution": {"level": 0}}, 60 * (70 + 32)),
+        ({**MINUTE, "mediaResolution": {"level": "2"}}, 60 * (70 + 32)),
     ],
 )
 def test_a_gemini_file_is_counted_as_its_part_has_it_sampled(part, tokens):
@@ -225,9 +230,34 @@ def test_a_gemini_file_is_counted_as_its_part_has_it_sampled(part, tokens):
     assert media_tokens(message.media, "gemini-3-flash-preview").likely == tokens
 
 
-def test_a_video_that_passes_the_budget_at_the_requests_resolution_is_not_sent(host, model):
+@pytest.mark.parametrize("setting", [{"level": "MEDIA_RESOLUTION_EXTREME"}, {"level": 5}, {"numTokens": 2_000}, "FULL"])
+def test_an_unknown_resolution_is_counted_as_the_dearest(setting):
+    files = [MINUTE, {"inlineData": {"data": b64(PDF)}}, {"inlineData": {"data": b64(PNG)}}]
+    (message,) = APIS["gemini"].parts(
+        {"role": "user", "parts": [{**file, "mediaResolution": setting} for file in files]}
+    )
+    tokens = media_tokens(message.media, "gemini-3-flash-preview")
+    assert tokens.likely == tokens.cautious == 60 * (280 + 32) + 3 * 1_120 + 2_240
+
+
+@pytest.mark.parametrize(("own", "frame"), [({}, 280), ({"level": "MEDIA_RESOLUTION_LOW"}, 70), ({"level": 1}, 70)])
+def test_the_breakdown_has_a_video_at_the_requests_resolution_unless_it_names_its_own(host, model, own, frame):
+    proxy, video = host(policies=[]), 60 * (frame + 32)
+    model.script = Turn("A hum.", input=video + 2_000)
+    body = {
+        "systemInstruction": {"parts": [{"text": words(2_000)}]},
+        "contents": [{"role": "user", "parts": [{**MINUTE, "mediaResolution": own}]}],
+        "generationConfig": {"mediaResolution": "MEDIA_RESOLUTION_HIGH"},
+    }
+    proxy.http.post(f"{proxy.base_url('s')}/models/gemini-3-flash-preview:generateContent", json=body)
+    tokens = {part["part"]: part["tokens"] for part in proxy.admin("/sessions/s/breakdown")["parts"]}
+    assert [tokens["system"], tokens["user"]] == pytest.approx([2_000, video], rel=0.03)
+
+
+@pytest.mark.parametrize("level", ["MEDIA_RESOLUTION_HIGH", "MEDIA_RESOLUTION_EXTREME", 5])
+def test_a_video_that_passes_the_budget_at_the_requests_resolution_is_not_sent(host, model, level):
     proxy = host(policies=[{"use": "budget", "tokens": 10_000}])
-    config = {"maxOutputTokens": 100, "mediaResolution": "MEDIA_RESOLUTION_HIGH"}
+    config = {"maxOutputTokens": 100, "mediaResolution": level}
     body = {"contents": [{"role": "user", "parts": [MINUTE]}], "generationConfig": config}
     reply = proxy.http.post(f"{proxy.url}/v1beta/models/gemini-3-flash-preview:generateContent", json=body)
     assert (reply.headers["x-checkrein-stop"], model.calls) == ("token_budget_exceeded", [])

@@ -25,6 +25,8 @@ _PAGE_TEXT = (600, 2_000)
 _BYTES_PER_PAGE = (50_000, 500)
 
 _MOST_PATCHES = 30_000
+# The resolutions that cost no more than Gemini's default. One that is not known counts as the dearest.
+_UP_TO_DEFAULT = ("", "auto", "low", "medium")
 
 
 class MediaTokens(Struct, frozen=True):
@@ -78,7 +80,7 @@ def _gemini_tiles(pixels: _Pixels, detail: str) -> int:
 
 
 def _gemini_flat(pixels: _Pixels, detail: str) -> int:
-    return 2_240 if "ultra" in detail.lower() else 1_120
+    return 1_120 if detail.lower() in (*_UP_TO_DEFAULT, "high") else 2_240
 
 
 class _Rule(Struct, frozen=True):
@@ -148,8 +150,8 @@ def _file_tokens(file: Media, rule: _Rule | None) -> MediaTokens:
 
 
 def _at_resolution(rates: tuple[int, int], file: Media) -> tuple[int, int]:
-    """The cautious rate is that of a high resolution, so it is also the likely one where that is asked for."""
-    return (rates[1], rates[1]) if "high" in file.detail else rates
+    """The cautious rate is that of a high resolution, so it is also the likely one where that may be asked for."""
+    return rates if file.detail.lower() in _UP_TO_DEFAULT else (rates[1], rates[1])
 
 
 def _document_tokens(file: Media, rule: _Rule) -> MediaTokens:

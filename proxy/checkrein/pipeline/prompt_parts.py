@@ -12,6 +12,7 @@ from checkrein.digests import digest
 from checkrein.pipeline.prepared import PreparedRequest
 from checkrein.store.events import Prompt
 from checkrein.tokens.count import count_tokens
+from checkrein.wire.sampling import with_default_resolution
 
 _MOST_PARTS = 100
 _MOST_OFFERED = 1_000
@@ -84,7 +85,8 @@ def _differences(prepared: PreparedRequest) -> Iterator[tuple[int, str, int]]:
         yield len(messages), "user", PER_MESSAGE + count_tokens(prepared.last_message.text)
     for index, file in conversation.media:
         if not messages[index].removed:
-            yield index, prompt_part(messages[index]), media_tokens((file,), prepared.model).likely
+            sampled = with_default_resolution(file, prepared.request.wire.options.media_detail)
+            yield index, prompt_part(messages[index]), media_tokens((sampled,), prepared.model).likely
 
 
 def _tool_tokens(prepared: PreparedRequest, toolset: ToolSet) -> int:

@@ -5,22 +5,34 @@ import math
 from msgspec.structs import replace
 
 from checkrein.wire.media import Media
-from checkrein.wire.rawjson import Json, as_object, as_text
+from checkrein.wire.rawjson import Json, as_object
 
 _MOST_FRAMES_PER_SECOND = 24
 _LONGEST_SECONDS = 1e6
-_LEVELS = {3: "high", 4: "ultra_high"}
+_LEVELS = {"0": "", "unspecified": "", "1": "low", "2": "medium", "3": "high", "4": "ultra_high"}
 
 
 def resolution(level: object) -> str:
-    """`low`, `medium`, `high` or `ultra_high`, from the enum's name or number; empty if it is not set."""
-    name = _LEVELS.get(level, "") if isinstance(level, int) else as_text(level)[:40].lower()
-    return name.removeprefix("media_resolution_").removeprefix("unspecified")
+    """`low`, `medium`, `high`, `ultra_high` or `unknown`, from the enum's name or number; empty if it is not set."""
+    if not level:
+        return ""
+    name = str(level).lower().removeprefix("media_resolution_") if isinstance(level, str | int) else "unknown"
+    return name if name in _LEVELS.values() else _LEVELS.get(name, "unknown")
+
+
+def with_default_resolution(file: Media, detail: str) -> Media:
+    """The file at the request's resolution, unless it names its own."""
+    return replace(file, detail=detail) if detail and not file.detail else file
 
 
 def as_sampled(file: Media, part: Json) -> Media:
     """The file as the model will see it."""
-    if detail := resolution(as_object(part.get("mediaResolution") or part.get("media_resolution")).get("level")):
+    setting = part.get("mediaResolution") or part.get("media_resolution")
+    if isinstance(setting, dict):
+        # Any other field, such as `numTokens`, sets the resolution in a way that is not known here.
+        has_more = any(value for key, value in setting.items() if key != "level")
+        setting = "unknown" if has_more else setting.get("level")
+    if detail := resolution(setting):
         file = replace(file, detail=detail)
     video = as_object(part.get("videoMetadata") or part.get("video_metadata"))
     if not video or file.kind in ("image", "audio"):
