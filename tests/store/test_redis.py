@@ -199,6 +199,37 @@ async def test_a_server_that_may_evict_spend_is_refused_but_can_be_looked_at(ser
     await (await open_store(server.url, create=False)).close()
 
 
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("CONFIG SET maxmemory 1gb maxmemory-policy volatile-lru", "noeviction"), ("ACL SETUSER default -info", "info")],
+)
+async def test_a_server_that_may_evict_spend_is_refused_on_a_new_connection_too(server, client, opened, command, cause):
+    store = await opened(server.url)
+    await store.transact(add_one("shared"))
+    client.execute_command(*command.split())
+    client.client_kill_filter(_type="normal", skipme=True)
+    await asyncio.sleep(0.01)
+    for _ in range(2):
+        with pytest.raises(StoreError, match=cause) as refused:
+            await store.transact(add_one("shared"))
+        assert not refused.value.uncertain
+    client.acl_setuser("default", enabled=True, commands=["+info"])
+    client.config_set("maxmemory-policy", "noeviction")
+    assert await store.transact(add_one("shared")) == 2
+
+
+async def test_a_change_to_eviction_is_found_by_the_next_sweep_and_transactions_never_ask(server, client, opened):
+    store = await opened(server.url)
+    client.config_resetstat()
+    await store.transact(add_one("shared"))
+    assert "cmdstat_info" not in client.info("commandstats")
+    client.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+    with pytest.raises(StoreError, match="noeviction"):
+        await store.sweep()
+    with pytest.raises(StoreError, match="noeviction"):
+        await store.transact(add_one("shared"))
+
+
 async def test_a_server_that_hides_its_settings_is_refused(server, client):
     client.execute_command("ACL", "SETUSER", "default", "-info")
     with pytest.raises(SetupError, match="INFO"):

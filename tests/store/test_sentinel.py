@@ -91,3 +91,19 @@ async def test_a_primary_that_was_replaced_while_it_works_is_left_at_the_next_sw
     await store.sweep()
     await store.transact(add_one("shared"))
     assert await read(await opened(deployment.replica_url), "shared") == Tally(2)
+
+
+async def test_a_new_primary_that_may_evict_spend_is_refused_until_it_is_set_not_to(deployment, opened):
+    store = await opened(deployment.url)
+    await store.transact(add_one("shared"))
+    await deployment.replicated()
+    deployment.clients[1].config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+    deployment.sentinel.sentinel_failover("main")
+    await deployment.promoted()
+    with contextlib.suppress(StoreError):
+        await store.sweep()
+    with pytest.raises(StoreError, match="noeviction"):
+        await store.transact(add_one("shared"))
+    with redis.Redis.from_url(deployment.replica_url) as promoted:
+        promoted.config_set("maxmemory-policy", "noeviction")
+    assert await store.transact(add_one("shared")) == 2

@@ -35,7 +35,7 @@ from checkrein.store import redis_scripts as scripts
 from checkrein.store.base import FORMAT, Job, NotFetched, Position, Record, Row, Store, Writes, decode, encode
 from checkrein.store.counters import CounterRow, Counts
 from checkrein.store.migration import IN_USE, NOT_STARTED, PROGRESS
-from checkrein.store.redis_connection import TIMEOUT, Connection, address_of, failure
+from checkrein.store.redis_connection import TIMEOUT, Connection, address_of, failure, may_evict
 
 _FOREVER = 10**11
 _SLICE = 1_000
@@ -128,9 +128,9 @@ class _Reads:
 class RedisStore(Store):
     """A store that any number of replicas share. Use `connect`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, for_proxy: bool = True) -> None:
         super().__init__()
-        self._writing = Connection(url)
+        self._writing = Connection(url, refuses_eviction=for_proxy)
         self._reading = Connection(url)
         # These load themselves again when a restarted server answers NOSCRIPT.
         self._commit_script = self._writing.client.register_script(scripts.COMMIT)
@@ -153,7 +153,7 @@ class RedisStore(Store):
     async def connect(cls, url: str, *, for_proxy: bool = True) -> Self:
         """A proxy refuses a server that may evict spend. An operator's command can still look at it."""
         try:
-            store = cls(url)
+            store = cls(url, for_proxy=for_proxy)
         except (ValueError, TypeError, RedisError):
             example = "redis+sentinel://host:26379,other:26379/name" if "+sentinel:" in url else "redis://host:6379/0"
             raise SetupError(f"The store's URL can't be read. Write it like {example}.") from None
@@ -183,7 +183,7 @@ class RedisStore(Store):
             raise SetupError(f"{address} is a cluster, and the store needs a single primary. Name one with --store.")
         if "sentinel_masters" in server:
             raise SetupError(f"{address} is a Sentinel. Write its URL like redis+sentinel://{address}/name.")
-        if server.get("maxmemory") != 0 and server.get("maxmemory_policy") != "noeviction":
+        if may_evict(server):
             raise SetupError(
                 f"When the Redis at {address} is full it may evict spend and stops, and budgets would start again."
                 " Set its maxmemory-policy to noeviction."
@@ -320,9 +320,13 @@ class RedisStore(Store):
         return {digest: value for digest, value in zip(digests, values, strict=True) if value is not None}
 
     async def sweep(self) -> None:
-        """Records expire by themselves. This takes them out of the listings, a slice at a time."""
+        """Records expire by themselves. This takes them out of the listings, a slice at a time.
+
+        It also looks for a change of primary, or of the primary's eviction policy.
+        """
         await self._writing.follow_failover()
         await self._reading.follow_failover()
+        await self._writing.check_eviction()
         while True:
             async with self._reading.acquire():
                 await self._set_clock()

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 from redis.asyncio import Redis
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
@@ -33,6 +33,25 @@ def address_of(url: str) -> str:
     """Where a URL leads, without its credentials."""
     netloc, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     return netloc.rpartition("@")[2] or f"/{path}"
+
+
+def may_evict(info: Mapping[str, object]) -> bool:
+    """Whether a server with this `INFO` may drop keys when it is full. One that doesn't say is taken to."""
+    return str(info.get("maxmemory")) != "0" and info.get("maxmemory_policy") != "noeviction"
+
+
+def _refuse_eviction(info: Mapping[str, object]) -> None:
+    if may_evict(info):
+        # Like any `ResponseError`, it tells a commit that nothing was written.
+        raise ResponseError("its server may evict spend and stops when it is full. Set maxmemory-policy to noeviction")
+
+
+async def _connect_unless_evicting(connection: Any) -> None:
+    """The client's handshake. It runs on every new socket, also one that the client opens without telling."""
+    await connection.on_connect()
+    await connection.send_command("INFO", "memory")
+    lines = (await connection.read_response()).decode(errors="replace").splitlines()
+    _refuse_eviction(dict(line.split(":", 1) for line in lines if ":" in line))
 
 
 def _timeouts(seconds: float) -> dict[str, Any]:
@@ -68,14 +87,20 @@ def _through_sentinel(url: str) -> tuple[Any, str, Any]:
 
 
 class Connection:
-    """One connection to the primary. One task uses it at a time, so it can be dropped safely after an error."""
+    """One connection to the primary. One task uses it at a time, so it can be dropped safely after an error.
 
-    def __init__(self, url: str) -> None:
+    With `refuses_eviction`, no command reaches a server that may evict keys, whichever server a failover leads to.
+    """
+
+    def __init__(self, url: str, *, refuses_eviction: bool = False) -> None:
         url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
         connect = _through_sentinel if url.partition("://")[0].endswith("+sentinel") else _directly
         self._sentinel, self._name, self.client = connect(url)
         # A URL's options win over the client's arguments, but the store needs bytes back, and keys in UTF-8.
         self.client.connection_pool.connection_kwargs.update(decode_responses=False, encoding="utf-8")
+        self._refuses_eviction = refuses_eviction
+        if refuses_eviction:
+            self.client.connection_pool.connection_kwargs["redis_connect_func"] = _connect_unless_evicting
         self.client.connection_pool.make_connection()  # Checks the URL's options, and connects to nothing yet.
         self._lock = asyncio.Lock()
         self._failed: StoreError | None = None
@@ -115,6 +140,12 @@ class Connection:
         if primary != self.client.connection_pool.master_address:
             async with self.acquire():
                 await self.client.connection_pool.disconnect()
+
+    async def check_eviction(self) -> None:
+        """For a setting that changes under an open connection. That is dropped, and the next one is then refused."""
+        if self._refuses_eviction:
+            async with self.acquire() as client:
+                _refuse_eviction(await client.info("memory"))
 
     async def close(self) -> None:
         await self.client.aclose()
