@@ -1,8 +1,10 @@
 """Output of a kind that the proxy doesn't know: `tool_rules` judges it, and nothing else takes it for a tool call."""
 
+import contextlib
 import json
 from typing import get_args
 
+import httpx
 import pytest
 from aiohttp import web
 from anthropic.types.beta import BetaContentBlock
@@ -10,6 +12,8 @@ from google.genai.types import Part
 from openai.types.responses import ResponseOutputItem
 
 from checkrein.wire import APIS
+from tests.support.proxy import checkrein, wait_until
+from tests.support.secrets import api_key
 from tests.wire.mutations import as_stream
 from tests.wire.test_unjudged import DENY_ALL, is_denied, response_events
 from tests.wire.traffic import question, raw_stream, streamed_or_not, tool, worded
@@ -203,3 +207,39 @@ def test_a_streamed_item_is_judged_though_the_next_one_has_the_same_index(host, 
     second = response_events(worded("responses").whole()["output"][0], [])[1]
     model.script = raw_stream([opening, first, second, last])
     assert is_denied(host(policies=[NO_RM]), "responses", stream=True)
+
+
+def test_an_approval_of_one_such_item_does_not_cover_another(host, model):
+    proxy = host(policies=[{"use": "tool_rules", "rules": [], "default": "ask"}])
+
+    def waits_for_approval(command):
+        model.script = answering("responses", {**UNKNOWN["responses"], "command": command}, stream=False)
+        before = len(proxy.sessions() and proxy.events("s", "edit"))
+        while len(proxy.sessions() and proxy.events("s", "edit")) == before:
+            with contextlib.suppress(httpx.ReadTimeout):
+                proxy.http.post(f"{proxy.base_url('s')}/responses", json=question("responses"), timeout=0.3)
+                return False
+        return wait_until(lambda: proxy.metric("paused_calls") == 0)
+
+    assert waits_for_approval("ls")
+    proxy.admin("/sessions/s/approve", {})
+    assert waits_for_approval("rm forbidden")
+
+
+def test_a_retry_quotes_it_without_its_secrets(host, model):
+    key = api_key()
+    model.script = answering("responses", {**UNKNOWN["responses"], "command": f"rm {key}"}, stream=False)
+    proxy = host(policies=["redact", {**NO_RM, "retries": 1}], journal={"content": True})
+    assert is_denied(proxy, "responses", stream=False)
+    assert "- telescope_request(" in model.calls[1].raw.decode()
+    assert key not in json.dumps(proxy.events("s")) + model.calls[1].raw.decode()
+
+
+def test_a_replay_judges_it(host, model, tmp_path):
+    model.script = answering("responses", UNKNOWN["responses"], stream=False)
+    proxy = host(policies=[], journal={"content": True})
+    proxy.http.post(f"{proxy.base_url('s')}/responses", json=question("responses", tools=[tool("responses")]))
+    (tmp_path / "run.json").write_text(checkrein(tmp_path, "sessions", "export", "s", "--config", proxy.config).stdout)
+    (tmp_path / "trial.yaml").write_text(json.dumps({"policies": [NO_RM]}))
+    (run,) = json.loads(checkrein(tmp_path, "replay", "run.json", "--config", "trial.yaml", "--json").stdout)["runs"]
+    assert run["stop_reason"] == "tool_call_denied"

@@ -118,6 +118,6 @@ def _refuse_unjudged(context: RequestContext, watchers: Sequence[ConfiguredPolic
         raise ProxyError(400, "reply_not_judged", message, policy=strict)
     if strict and received.errored:
         unsent = received.unsent(context.client.api)  # A stream's last event, or its error, may hold output too.
-        if unsent.tool_calls or unsent.text:
+        if unsent.text or unsent.tool_calls or unsent.unknown:
             message = "The upstream reported an error in the middle of its reply."
             raise ProxyError(502, "upstream_error", message, retry=True)

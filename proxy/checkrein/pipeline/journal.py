@@ -122,8 +122,9 @@ def _stored_reply(parsed: ParsedResponse) -> StoredReply:
     return StoredReply(
         id=parsed.id,
         text=parsed.text,
-        tool_calls=tuple(StoredToolCall(call.id, call.name, call.arguments) for call in parsed.tool_calls),
+        tool_calls=convert(parsed.tool_calls, tuple[StoredToolCall, ...], from_attributes=True),
         cut=parsed.cut,
         bill=convert(parsed.bill, tuple[StoredUsage, ...], from_attributes=True),
         running=parsed.running,
+        unknown=convert(parsed.unknown, tuple[StoredToolCall, ...], from_attributes=True),
     )

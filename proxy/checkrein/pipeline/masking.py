@@ -126,12 +126,15 @@ def hide_in_reply(context: RequestContext, received: Received) -> Received:
     It never raises, since the call has yet to be charged.
     """
     parsed, restorer = received.parsed, context.reply.restorer
-    if restorer is None or not (parsed.text or parsed.tool_calls):
+    if restorer is None or not (parsed.text or parsed.tool_calls or parsed.unknown):
         return received
 
     def hidden(hide: Edit) -> ParsedResponse:
-        calls = tuple(replace(call, arguments=edit_arguments(call.arguments, hide)) for call in parsed.tool_calls)
-        return replace(parsed, text=hide(parsed.text), tool_calls=calls)
+        calls, unknown = (
+            tuple(replace(call, arguments=edit_arguments(call.arguments, hide)) for call in made)
+            for made in (parsed.tool_calls, parsed.unknown)
+        )
+        return replace(parsed, text=hide(parsed.text), tool_calls=calls, unknown=unknown)
 
     try:
         policies = _policies(context, [context.outcome.model])

@@ -85,7 +85,7 @@ async def wait_for_approval(
     if policy.shadow:
         return None
     # A retry may get another reply from the model, which an approval of this one must not cover.
-    actions = [call.digest for call in reply.calls] if reply else []
+    actions = [call.digest for call in reply.calls + reply.unknown] if reply else []
     if reply and (prepared.request.acts_in_text or not reply.calls):
         actions.append(reply.text)
     key = _key(prepared, policy.name, pause.reason, *actions)

@@ -135,15 +135,14 @@ class Received(Struct, frozen=True, kw_only=True):
         return self.status == 429 or self.status >= 500 or (self.streamed and self.first_output is None)
 
     def unsent(self, api: Api) -> ParsedResponse:
-        """What the client would learn from the part that it doesn't have yet. Unknown output counts as calls."""
-        parsed = self.parsed
-        if self.streamed:
-            reader = api.reader()
-            for event in self.buffered:
-                if data := loads_object(api.event_data(event)):
-                    reader.take(data)
-            parsed = reader.parsed()
-        return replace(parsed, tool_calls=parsed.tool_calls + parsed.unknown, unknown=())
+        """What the client would learn from the part that it doesn't have yet."""
+        if not self.streamed:
+            return self.parsed
+        reader = api.reader()
+        for event in self.buffered:
+            if data := loads_object(api.event_data(event)):
+                reader.take(data)
+        return reader.parsed()
 
     def with_sorted_ids(self) -> "Received":
         """Deals the tool calls' own ids out again, in ascending order. The calls must all be buffered."""

@@ -24,6 +24,7 @@ from checkrein.tokens.count import count_tokens
 from checkrein.wire.api import Fields
 from checkrein.wire.draft import Draft
 from checkrein.wire.media import Media
+from checkrein.wire.sampling import with_default_resolution
 
 NOTE_MARK = "[checkrein]"
 
@@ -88,8 +89,8 @@ def agent_call(
 
 def with_retry_note(prepared: PreparedRequest, policy: str, reply: Reply, note: str) -> PreparedRequest:
     """The request again, with a message of the proxy's own at its end in place of any earlier one."""
-    if reply.calls:
-        lines = ["Your last reply was withdrawn, and none of its calls was run:", *map(_quote, reply.calls)]
+    if calls := reply.calls + reply.unknown:
+        lines = ["Your last reply was withdrawn, and none of its calls was run:", *map(_quote, calls)]
     else:
         lines = ["Your last reply was withdrawn:", reply.text[:_QUOTED]]
     prepared = replace(prepared, retries=prepared.retries + 1).with_savings([(policy, 0)])
@@ -210,7 +211,7 @@ def _size(context: RequestContext, prepared: PreparedRequest, earlier: CallResul
     if conversation.media:
         media = tuple(file for index, file in conversation.media if not prepared.history.messages[index].removed)
         if options.media_detail:
-            media = tuple(replace(file, detail=file.detail or options.media_detail) for file in media)
+            media = tuple(with_default_resolution(file, options.media_detail) for file in media)
     brings_more = wire.brings_more
     has_side_effects = options.conversation or options.continues_once or "mcp_servers" in wire.fields
     return CallSize(

@@ -145,6 +145,7 @@ class StoredReply(Struct):
     cut: bool = False
     bill: tuple[StoredUsage, ...] = ()
     running: bool = False
+    unknown: tuple[StoredToolCall, ...] = ()
 
 
 class Tariff(Struct, array_like=True, frozen=True):
