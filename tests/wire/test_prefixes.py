@@ -11,6 +11,7 @@ from checkrein.conversation.reader import ConversationReader
 from checkrein.errors import ProxyError
 from checkrein.testing import step, user
 from checkrein.wire import APIS, prefixes
+from checkrein.wire.api import Fields
 from checkrein.wire.items import ItemsInBody
 
 TABLE = ClientTable()
@@ -53,6 +54,29 @@ def test_a_growing_history_reads_as_if_it_were_new(layout):
         if chance.random() < 0.2:
             del messages[1:3]
     assert shortened == 40
+
+
+def after_a_known_history(*messages):
+    conversation_reader, history = ConversationReader(TABLE), [user("Go. " * 3_000)]
+    read(conversation_reader, json.dumps({"model": "m", "messages": history, "n": 1}).encode())
+    sent = {"model": "m", "messages": [*history, *messages], "n": 1, "seed": 7}
+    request = conversation_reader.request(APIS["chat"], json.dumps(sent).encode())
+    assert request.prefix
+    return sent, request
+
+
+def test_new_settings_keep_a_known_history_in_its_place():
+    sent, request = after_a_known_history(user("Go on."))
+    assert request.body_with(Fields(request.settings)) is request.body
+    body = request.body_with(Fields(model=b'"other"', seed=b"7", stream=b"true"))
+    expected = [("model", "other"), ("messages", sent["messages"]), ("seed", 7), ("stream", True)]
+    assert list(json.loads(body).items()) == expected
+
+
+def test_audio_after_a_known_history_is_billed_as_audio():
+    audio = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
+    assert after_a_known_history({"role": "user", "content": [audio]})[1].billing.audio_input
+    assert not after_a_known_history(user("What is input_audio?"))[1].billing.audio_input
 
 
 def test_a_history_whose_cache_marks_move_is_still_read_from_where_it_ended():

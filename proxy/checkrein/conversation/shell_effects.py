@@ -113,7 +113,8 @@ _CODE_WAITS = re.compile(r"\b(?:(?:time|asyncio)\.sleep|setTimeout|waitForTimeou
 
 
 def line_effects(line: ShellLine) -> Effects:
-    roles, is_waiting, own = set[_Role](), False, []
+    roles: set[_Role] = set()
+    is_waiting, own = False, []
     for command in line.commands:
         is_waiting = is_waiting or _waits(command)
         if command.wrapper:

@@ -83,7 +83,8 @@ class Exchange:
         outcome, target = self._context.outcome, self._target
         is_billed = self._reservation is not None and not target.info.is_free
         outcome.awaits_paid_reply = is_billed and not self._spec.payload.is_streamed
-        quirks, tried = target.quirks, set[str]()
+        quirks = target.quirks
+        tried: set[str] = set()
         try:
             while True:
                 outbound = await self._send_once(quirks)

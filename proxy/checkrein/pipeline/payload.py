@@ -17,7 +17,6 @@ from checkrein.wire.api import Api, Fields
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.messages.system_turns import without_system_turns
 from checkrein.wire.options import CACHE, free_tool_choice, reasoning_effort, set_options
-from checkrein.wire.rawjson import join_members
 from checkrein.wire.request import Request
 from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import Setting
@@ -58,7 +57,8 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
 
     original: Request
     """The client's own request. If nothing has changed, its bytes go out as they came."""
-    fields: Fields
+    fields: Fields | None
+    """None if they are those of `original`."""
     purpose: Purpose
     is_streamed: bool
     call_size: CallSize
@@ -76,7 +76,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
 
     @property
     def is_background(self) -> bool:
-        return self.fields.get("background") == b"true"
+        return (self.fields or self.original.settings).get("background") == b"true"
 
     def lacks_price(self, target: Target, registry: ModelRegistry) -> bool:
         if target.info.price and target.info.price.prices_tokens:
@@ -86,7 +86,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
     def size(self, target: Target) -> CallSize:
         size, api = self.call_size, self.original.api
         if self.options:
-            fields = Fields(self.fields)
+            fields = Fields(self.fields or self.original.fields)
             set_options(api, fields, self.options, modern=target.info.modern)
             options = api.options(fields)
             limit = min(filter(None, (size.output_limit, options.output_limit)), default=None)
@@ -104,14 +104,16 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
         return str(ttl) if is_wanted and size.counted + size.remote >= info.least_cacheable else None
 
     def build(self, target: Target, output_limit: int | None) -> Outbound:
-        original, api, fields = self.original, self.original.api, Fields(self.fields)
+        original, api = self.original, self.original.api
+        is_adapted = self._needs_adapting(target)
+        fields = Fields(self.fields or (original.fields if is_adapted else original.settings))
         modern, additions = target.info.modern != target.quirks.wants_other_limit_name, set()
         provider = target.route.provider.name
         home = original.endpoint if target.is_clients_own else Endpoint()
         endpoint = api.address(home, fields, target.model, stream=self.is_streamed)
         if self.options:
             set_options(api, fields, self.options, modern=modern)
-        if self.thread:
+        if self.thread and is_adapted:
             self._fit_to_model(fields, self.thread, target, modern=modern)
         if self.without_tools:
             api.without_tools(fields, self.without_tools)
@@ -127,7 +129,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
         request = UpstreamRequest(
             api=api.name,
             path=endpoint.path,
-            body=original.body if fields == original.fields else join_members(fields),
+            body=original.body_with(fields),
             model=target.model,
             headers=tuple(headers.items()),
             query=endpoint.query,
@@ -135,6 +137,12 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
             counted_input=self.call_size.counted,
         )
         return Outbound(request, frozenset(additions))
+
+    def _needs_adapting(self, target: Target) -> bool:
+        """False if the target gets the history and the tools as they are, so that `build` needs no copy of them."""
+        if self.options or self.without_tools or self.unbinds_reasoning or is_substitute(target, self.clients_model):
+            return True
+        return self.thread is not None and bool(self.thread.is_substitute or self.thread.foreign_items)
 
     def _fit_to_model(self, fields: Fields, thread: Thread, target: Target, *, modern: bool) -> None:
         """Takes out what a model that the client didn't choose would refuse."""

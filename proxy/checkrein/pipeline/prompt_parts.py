@@ -56,7 +56,8 @@ def _as_sent(conversation: Conversation, first_new: int) -> tuple[dict[str, int]
     """The sizes of the messages before `first_new` and from there on, as the client sent them."""
     if not first_new:
         return {}, conversation.tokens_by_part.copy()
-    earlier, new = conversation.tokens_by_part.copy(), dict[str, int]()
+    earlier = conversation.tokens_by_part.copy()
+    new: dict[str, int] = {}
     for message in conversation.messages[first_new:]:
         part, tokens = prompt_part(message), conversation.segments[message.index].tokens
         earlier[part] -= tokens

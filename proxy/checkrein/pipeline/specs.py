@@ -165,7 +165,7 @@ def model_payload(
     past_changed = prepared.past_changed_by or thread.past_changed
     return ModelPayload(
         original=request.wire,
-        fields=_edited_fields(prepared) if prepared.has_edits else request.wire.fields,
+        fields=_edited_fields(prepared) if prepared.has_edits else None,
         purpose=purpose,
         is_streamed=request.wire.stream,
         call_size=_size(context, prepared, earlier),
@@ -213,7 +213,7 @@ def _size(context: RequestContext, prepared: PreparedRequest, earlier: CallResul
         if options.media_detail:
             media = tuple(with_default_resolution(file, options.media_detail) for file in media)
     brings_more = wire.brings_more
-    has_side_effects = options.conversation or options.continues_once or "mcp_servers" in wire.fields
+    has_side_effects = options.conversation or options.continues_once or "mcp_servers" in wire.settings
     return CallSize(
         counted=counted,
         media=media,

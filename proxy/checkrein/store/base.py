@@ -224,7 +224,7 @@ class Store(ABC):
 
         Under load, later work may pass durable work that waits for the next sync, unless that `is_urgent`.
         """
-        loop = asyncio.get_running_loop()
+        loop = self._worker.get_loop() if self._worker else asyncio.get_running_loop()  # That is a system call.
         job = Job(work=work, durable=durable, is_urgent=is_urgent, done=loop.create_future())
         self._queue.append(job)
         if self._worker is None:

@@ -246,6 +246,7 @@ class SqliteStore(Store):
 
     def _write(self, writes: Writes) -> None:
         many, cache, now = self._writer.executemany, self._cache, self.clock()
+        # The driver binds a bytearray at once, but first searches for an adapter for `bytes` or None.
         gone, changed, placed = [], [], []
         for name, row in writes.rows.items():
             if row is None:
@@ -255,12 +256,11 @@ class SqliteStore(Store):
             old = cache.get(name)
             # Moving a row in the indexes costs more than writing it, and isn't worth a thousandth of its life.
             if old and old.rank == row.rank and 0 <= row.expires - old.expires <= (old.expires - now) / 1000:
-                changed.append((row.value, name))
+                changed.append((bytearray(row.value), name))
                 row = Row(row.value, old.expires, old.rank)
             else:
-                placed.append(
-                    (name, row.value, row.expires, None if row.rank is None else name.partition(":")[0], row.rank)
-                )
+                kind, rank = ("", "") if row.rank is None else (name.partition(":")[0], row.rank)
+                placed.append((name, bytearray(row.value), row.expires, kind, rank))
             cache[name] = row
             self._cache_bytes += len(row.value)
         if gone:
@@ -269,12 +269,13 @@ class SqliteStore(Store):
             many("UPDATE records SET json = ? WHERE name = ?", changed)
         if placed:
             many(
-                "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
+                "INSERT INTO records VALUES (?, ?, ?, nullif(?, ''), nullif(?, '')) ON CONFLICT (name) DO UPDATE"
                 " SET json = excluded.json, expires = excluded.expires, kind = excluded.kind, rank = excluded.rank",
                 placed,
             )
         if writes.events:
-            many("INSERT INTO events VALUES (?, ?, ?)", writes.events)
+            events = [(session, number, bytearray(event)) for session, number, event in writes.events]
+            many("INSERT INTO events VALUES (?, ?, ?)", events)
         if writes.contents:
             many("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", writes.contents)
         if writes.additions:

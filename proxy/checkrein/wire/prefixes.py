@@ -5,13 +5,14 @@ the end of the history, where each item lay, and what it made of them. It keeps 
 """
 
 import random
+import re
 import secrets
 import threading
 import time
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from blake3 import blake3
+from xxhash import xxh3_128
 
 T = TypeVar("T")
 
@@ -20,10 +21,13 @@ STAND_IN = b"%d" % (10**17 + secrets.randbelow(10**17))
 
 CACHE_MARK = b'"cache_control"'
 LIFETIME = b'"ttl"'
-BILLED_IN_HISTORY = (b"input_audio", b'"audio/', b"prompt_cache_breakpoint")
+BILLED_IN_HISTORY = (b'"input_audio', b'"audio/', b'"prompt_cache_breakpoint')
 MARKERS = (CACHE_MARK, LIFETIME, *BILLED_IN_HISTORY)
 """Rare bytes. A body that lacks one needn't be searched for what it would show."""
 
+_ANY_MARKER = re.compile(b"|".join(MARKERS))  # They all begin with a quote, which makes this one fast pass.
+# A whole history is hashed for every call, so the hash is a fast one. No client knows its seed, to aim at a collision.
+_SEED = secrets.randbits(64)
 _STRIDE = 4_096
 _WINDOW = 256
 _MOST_PROBES = 64
@@ -36,7 +40,7 @@ _MOST_FIRST_BYTES = 256 << 20
 # Runs take turns. If each newcomer displaced a prefix, most would be dropped before their run's next turn.
 _CHANCE_TO_DISPLACE = 1 / 8
 _BYTES_PER_ITEM = 900
-_HASHER_BYTES = 2_000
+_HASHER_BYTES = 700
 # A run that has ended leaves its prefix behind. That is kept for so many times the run's last wait between requests,
 # within these bounds. A run that was only slow then has its history read whole, once.
 _WAITS_KEPT = 20
@@ -65,8 +69,8 @@ class Prefix(Generic[T]):
         self.end: int = spans[-1].stop
         self.parsed = parsed
         self.tail = body[max(self.end - 64, 0) : self.end]
-        known = base.end if base else 0
-        self.hasher: blake3 = (base.hasher.copy() if base else blake3()).update(memoryview(body)[known : self.end])
+        self.hasher: xxh3_128 = base.hasher.copy() if base else xxh3_128(seed=_SEED)
+        self.hasher.update(memoryview(body)[base.end if base else 0 : self.end])
         self.key = self.hasher.digest()
         self.markers = markers
         self.is_first = base is None
@@ -80,9 +84,10 @@ class Prefix(Generic[T]):
 
 def markers_in(body: bytes, prefix: Prefix[T] | None) -> frozenset[bytes]:
     """Those of `MARKERS` that the body may have. Only what follows its prefix is searched."""
-    new, known = (body[prefix.end :], prefix.markers) if prefix else (body, frozenset())
-    found = list(filter(new.__contains__, MARKERS))
-    return known.union(found) if found else known
+    start, known = (prefix.end, prefix.markers) if prefix else (0, frozenset())
+    if first := _ANY_MARKER.search(body, start):
+        return known.union(marker for marker in MARKERS if body.find(marker, first.start()) >= 0)
+    return known
 
 
 class Prefixes(Generic[T]):
@@ -109,7 +114,7 @@ class Prefixes(Generic[T]):
             for prefix in self._filed.get(self._key(api, body, length)) or ():
                 if body.endswith(prefix.tail, 0, prefix.end) and prefix.end <= len(body):
                     if prefix.end not in keys:
-                        keys[prefix.end] = blake3(memoryview(body)[: prefix.end]).digest()
+                        keys[prefix.end] = xxh3_128(memoryview(body)[: prefix.end], seed=_SEED).digest()
                     if keys[prefix.end] == prefix.key:
                         return prefix
         return None

@@ -110,7 +110,7 @@ def _spans(raw: bytes, kind: type, describe_validation_error: str) -> Iterator[b
         at = end
 
 
-def join_members(values: Mapping[str, bytes]) -> bytes:
+def join_members(values: Mapping[str, bytes | memoryview]) -> bytes:
     parts = [part for key, value in values.items() for part in (b",", dumps(key), b":", value)]
     return b"".join([b"{", *parts[1:], b"}"])
 

@@ -64,6 +64,12 @@ def _read_asked(api: Api, fields: Fields) -> tuple[str, bool, Options]:
     return as_name(model), bool(stream), api.options(fields)
 
 
+def _without(fields: Fields, name: str) -> Fields:
+    others = Fields(fields)
+    others.pop(name, None)
+    return others
+
+
 def _check_utf8(body: bytes, start: int) -> None:
     if not (rest := body[start:]).isascii():
         try:
@@ -87,18 +93,20 @@ class Request:
         _check_utf8(body, prefix.end if prefix else 0)
         self.prefix = prefix
         """What the body begins with, if that has been read before."""
-        self.fields, new = self._read_after(prefix) if prefix else (Fields(members(body)), [])
+        self._history: memoryview | None = None
+        """Where the history lies in the body, for as long as `_fields` has a stand-in for it."""
+        fields, new = self._read_after(prefix) if prefix else (Fields(members(body)), [])
+        self._fields = fields
+        self.settings = _without(fields, api.history_field)
+        """All its fields but the history."""
         self._markers = markers_in(body, self.prefix)
-        fields = self.fields
         self._tool_field = "functions" if fields.get("tools", b"null") in (b"null", b"[]") else "tools"
         self.raw_tools = fields.get(self._tool_field, b"[]")
         # The history and the tools are checked when they are first read, and known from then on.
-        others = fields.copy()
-        others.pop(api.history_field, None)
-        others.pop(self._tool_field, None)
+        others = _without(self.settings, self._tool_field)
         key = (api.name, *others.items())
         if (asked := _asked.get(key)) is None:
-            _asked.put(key, asked := _read_asked(api, Fields(others)), sum(map(len, others.values())))
+            _asked.put(key, asked := _read_asked(api, others), sum(map(len, others.values())))
         model, stream, self.options = asked
         self.model = self.endpoint.model or model
         self.stream = stream if self.endpoint.stream is None else self.endpoint.stream
@@ -124,8 +132,26 @@ class Request:
         if first != STAND_IN or len(prefix.spans) + len(new) > MAX_MESSAGES:
             self.prefix = None
             return Fields(members(body)), []
-        fields[api.history_field] = body[prefix.start : end + len(fields[api.history_field]) - len(STAND_IN) - 1]
+        self._history = memoryview(body)[prefix.start : end + len(fields[api.history_field]) - len(STAND_IN) - 1]
         return fields, new
+
+    @property
+    def fields(self) -> Fields:
+        """With the history, which is copied out of the body for this. Use `settings` where that will do."""
+        if self._history is not None:
+            self._fields[self.api.history_field], self._history = bytes(self._history), None
+        return self._fields
+
+    def body_with(self, fields: Fields) -> bytes:
+        """The body with these fields in place of its own. If they lack a history, it keeps the one that it has."""
+        name = self.api.history_field
+        if fields == (self.fields if name in fields else self.settings):
+            return self.body
+        if name in fields or name not in self._fields:
+            return join_members(fields)
+        history = self._history or self._fields[name]
+        in_order = {key: fields.get(key, history) for key in self._fields if key in fields or key == name}
+        return join_members(in_order | fields)
 
     @property
     def new_bytes(self) -> int:
@@ -143,7 +169,7 @@ class Request:
 
     def as_prefix(self, count: int, parsed: T) -> Prefix[T] | None:
         """The body up to the end of the first `count` items."""
-        body, array = self.body, self.fields.get(self.api.history_field, b"")
+        body, array = self.body, self._fields.get(self.api.history_field, b"")
         if count <= self.has_system_field or not array.startswith(b"[") or body is not self._as_sent:
             return None
         start = self.prefix.start if self.prefix else body.find(array)
@@ -162,7 +188,7 @@ class Request:
     @property
     def output_schema(self) -> str:
         """The schema of a structured output, which the model reads too."""
-        return self.api.output_schema(self.fields)
+        return self.api.output_schema(self.settings)
 
     @property
     def cache_marks(self) -> str:
@@ -176,28 +202,26 @@ class Request:
         """The settings that change its price."""
         if not self._markers.isdisjoint(BILLED_IN_HISTORY):
             return self.api.billing_options(self.fields)
-        others = self.fields.copy()
-        others.pop(self.api.history_field, None)
-        key = (self.api.name, *others.items())
+        key = (self.api.name, *self.settings.items())
         if (billing := _billing.get(key)) is None:
-            _billing.put(key, billing := self.api.billing_options(Fields(others)), sum(map(len, others.values())))
+            _billing.put(key, billing := self.api.billing_options(self.settings), sum(map(len, self.settings.values())))
         return billing
 
     @property
     def is_background(self) -> bool:
-        return self.fields.get("background") == b"true"
+        return self.settings.get("background") == b"true"
 
     @property
     def brings_more(self) -> bool:
         """Whether the provider adds input of its own that is not in the request."""
         names = ("mcp_servers", "web_search_options", "prompt")
-        return not self.fields.keys().isdisjoint(names) or self.api.has_stored_prompt(self.fields)
+        return not self.settings.keys().isdisjoint(names) or self.api.has_stored_prompt(self.settings)
 
     def tools(self) -> tuple[list[ToolDefinition], bool]:
         check_depth(self.raw_tools, 1)
-        given = self.fields.value(self._tool_field)
+        given = self.settings.value(self._tool_field)
         offered, complete = self.api.tools([given] if isinstance(given, dict) else as_objects(given))
-        return offered, complete and not self.api.has_stored_prompt(self.fields)
+        return offered, complete and not self.api.has_stored_prompt(self.settings)
 
     def parts(self, raw: bytes) -> list[MessagePart]:
         check_depth(raw, 0 if self.has_system_field and raw is self.items[0] else 2)
@@ -212,7 +236,7 @@ class Request:
     def for_the_journal(self) -> tuple[bytes, bytes]:
         """The fields that decisions depend on, and the tools. Others, and an MCP tool's, may hold credentials."""
         kept = _DECISIVE | self.api.journaled_fields
-        fields = {name: raw for name, raw in self.fields.items() if name in kept}
+        fields = {name: raw for name, raw in self.settings.items() if name in kept}
         if self.endpoint.model:
             fields["model"] = dumps(self.model)
         tools = self.raw_tools
@@ -230,5 +254,5 @@ class Request:
         start = int(self.has_system_field)
         self.items = [*self.items[:start], *unsent, *self.items[start:]]
         self.api.put_items(self.fields, self.items[start:])
-        self.body = join_members(self.fields)
+        self.body, self.settings = join_members(self.fields), _without(self.fields, self.api.history_field)
         self._markers = markers_in(self.body, None)
