@@ -43,7 +43,8 @@ class Loops(Policy):
         return Stop("loop_detected", f"{detail}.\nThe phrase: {phrase[:100]!r}", holds=True)
 
     def before_call(self, call: Call) -> Note | Stop | None:
-        if not self.ignore_tools and ends_in_a_new_action(call.history.unattended):
+        unattended = call.history.unattended
+        if not unattended or (not self.ignore_tools and ends_in_a_new_action(unattended)):
             return None
         steps = self._recent(call.history)
         turns = since_progress(steps)

@@ -1,13 +1,16 @@
-"""Hashes of content: `digest` for what is stored and compared, `content_key` for caches."""
+"""Hashes of content: `digest` for what is stored and compared, `content_key` and `quick_hash` for caches."""
 
 import functools
 import hashlib
 import json
+import secrets
 
 from blake3 import blake3
+from xxhash import xxh3_128
 
 _LONGEST_ARGUMENTS = 1 << 20
 _LONGEST_REMEMBERED = 1 << 16
+_SEED = secrets.randbits(64)
 _loads_latest = functools.lru_cache(4)(json.loads)
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
@@ -26,6 +29,14 @@ def content_key(*parts: str | bytes | memoryview) -> bytes:
         raw = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
         hasher.update(b"%d:" % len(raw)).update(raw)
     return hasher.digest(17)  # So that no single part has the key of several.
+
+
+def quick_hash(content: bytes | memoryview = b"") -> xxh3_128:
+    """Several times as fast as `content_key`, for where all of a run's text is hashed.
+
+    It is not cryptographic, but no client knows its seed, and so none can aim at a collision.
+    """
+    return xxh3_128(content, _SEED)
 
 
 def parsed_arguments(arguments: str) -> object:

@@ -33,13 +33,13 @@ def unclassified(action: RawToolCall) -> ToolCall:
 def _read_call(action: RawToolCall, table: ClientTable) -> ToolCall:
     name = action.name
     call = unclassified(action)
-    command = _command(action.arguments)
+    command, operations = _command_and_operations(action.arguments)
     opening = command[:_LONGEST_COMMAND]
     line = shell_commands(call)
     shell = line_effects(line) if line else Effects()
     # What is not wholly shell may be code, in a notebook's cell or a Python agent's action.
     code = Effects() if line and line.complete else code_effects(command[:MAX_CHARACTERS])
-    named = _by_name(name[-_LONGEST_COMMAND:], _operations(action.arguments), table)
+    named = _by_name(name[-_LONGEST_COMMAND:], operations, table)
     reads_file = shell.reads_file or code.reads_file or named.reads_file or _matches(table.read_commands, opening)
     runs_program = shell.runs_program or named.runs_program or _matches(table.program_commands, opening)
     return replace(
@@ -77,32 +77,31 @@ def _by_name(name: str, operations: tuple[str, ...], table: ClientTable) -> Tool
 _remembered = functools.lru_cache(256)(_read_call)
 
 
-def _operations(arguments: str) -> tuple[str, ...]:
-    """What a tool of many uses is asked to do, as in `computer {"action": "wait"}`."""
+def _command_and_operations(arguments: str) -> tuple[str, tuple[str, ...]]:
     try:
         parsed = parsed_arguments(arguments)
     except (ValueError, RecursionError):
-        return ()
-    if not isinstance(parsed, dict):
-        return ()
+        return arguments, ()
+    return (_command(parsed), _operations(parsed)) if isinstance(parsed, dict) else (arguments, ())
+
+
+def _command(arguments: dict[str, object]) -> str:
+    """The command or code of a call as one text, for the patterns of the client table."""
+    for name in _COMMAND_ARGUMENTS:
+        if name in arguments:
+            command = arguments[name]
+            return " ".join(map(str, command)) if isinstance(command, list) else str(command)
+    return ""
+
+
+def _operations(arguments: dict[str, object]) -> tuple[str, ...]:
+    """What a tool of many uses is asked to do, as in `computer {"action": "wait"}`."""
     # To send a terminal nothing is to wait for what it is running.
-    found = ["wait"] if parsed.get("keystrokes") == "" else []
-    for value in map(parsed.get, _OPERATION_ARGUMENTS):
-        if isinstance(value, str):
+    found = ["wait"] if arguments.get("keystrokes") == "" else []
+    for name in _OPERATION_ARGUMENTS:
+        if isinstance(value := arguments.get(name), str):
             found.append(value[:100])
     return tuple(found)
-
-
-def _command(arguments: str) -> str:
-    """The command or code of a call as one text, for the patterns of the client table."""
-    try:
-        parsed = parsed_arguments(arguments)
-    except (ValueError, RecursionError):
-        return arguments
-    if not isinstance(parsed, dict):
-        return arguments
-    command = next((parsed[name] for name in _COMMAND_ARGUMENTS if name in parsed), "")
-    return " ".join(map(str, command)) if isinstance(command, list) else str(command)
 
 
 def as_one(calls: Sequence[ToolCall]) -> ToolCall:

@@ -100,7 +100,7 @@ def _tool_tokens(prepared: PreparedRequest, toolset: ToolSet) -> int:
 
 def _bounded(sizes: dict[str, int]) -> dict[str, int]:
     """A model can make up any number of tools. The results of the smallest then go under no name."""
-    if min(sizes.values(), default=1) <= 0:
+    if sizes and min(sizes.values()) <= 0:
         sizes = {part: tokens for part, tokens in sizes.items() if tokens > 0}
     if len(sizes) > _MOST_PARTS:
         for part, _ in Counter(sizes).most_common()[_MOST_PARTS:]:

@@ -127,6 +127,8 @@ class SessionResolver(Struct, frozen=True):
     conversation: Conversation
     fingerprint: Fingerprint
     continuation: Continuation | None = None
+    configuration: str = ""
+    """A digest of the policies that rewrite, for a new thread to begin with."""
 
     @property
     def is_opening(self) -> bool:
@@ -300,7 +302,13 @@ class SessionResolver(Struct, frozen=True):
         has_tools = bool(self.conversation.toolset.tokens)
         first = session.threads == 1 or (has_tools and not session.has_tools) or self.conversation.follows_summary
         session.has_tools |= has_tools
-        return Thread(session.threads, first=first, resumes=session.resumes, canned=self.fingerprint.canned())
+        return Thread(
+            session.threads,
+            first=first,
+            resumes=session.resumes,
+            configuration=self.configuration,
+            canned=self.fingerprint.canned(),
+        )
 
     def _advance(self, session: Session, thread: Thread, seen: int) -> None:
         thread.requests += thread.head != self.fingerprint.head

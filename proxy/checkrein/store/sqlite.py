@@ -88,6 +88,7 @@ class SqliteStore(Store):
                 self._writer.close()
                 raise
             self._reader = self._connect()
+            self._cursor = self._writer.cursor()  # Making one for each statement would cost as much as running it.
             self._log_file = f"{path.resolve()}-wal"
         except (OSError, sqlite3.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else error
@@ -150,14 +151,14 @@ class SqliteStore(Store):
         if cached := self._cache.get(name):
             return cached.value
         try:
-            row = self._writer.execute("SELECT json FROM records WHERE name = ?", (name,)).fetchone()
+            row = self._cursor.execute("SELECT json FROM records WHERE name = ?", (name,)).fetchone()
         except sqlite3.Error as error:
             raise self._failure(error) from None
         return row[0] if row else None
 
     def _read_counters(self, row: CounterRow, fresh: bool = True) -> Counts:
         try:
-            found = self._writer.execute("SELECT json FROM counters WHERE name = ? AND key = ?", row).fetchone()
+            found = self._cursor.execute("SELECT json FROM counters WHERE name = ? AND key = ?", row).fetchone()
         except sqlite3.Error as error:
             raise self._failure(error) from None
         return decode(Counts, found[0]) if found else {}
@@ -167,7 +168,7 @@ class SqliteStore(Store):
         async with self._lock:
             try:
                 await self._open_transaction(durable)
-                version = self._writer.execute("PRAGMA data_version").fetchone()  # Another process's writes change it.
+                version = self._cursor.execute("PRAGMA data_version").fetchone()  # Another process's writes change it.
                 if version != self._version or self._cache_bytes > _CACHE_BYTES:
                     self._clear_cache(version)
                 writes = self._run(batch, self._read, self._read_counters)
@@ -215,9 +216,9 @@ class SqliteStore(Store):
     def _begin(self, durable: bool) -> None:
         if durable is not self._durable:
             # Either kind of commit survives the death of the process. A durable one survives that of the machine.
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._cursor.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
-        self._writer.execute("BEGIN IMMEDIATE")
+        self._cursor.execute("BEGIN IMMEDIATE")
 
     def _log_is_full(self) -> bool:
         try:
@@ -245,7 +246,7 @@ class SqliteStore(Store):
             self._writer.rollback()
 
     def _write(self, writes: Writes) -> None:
-        many, cache, now = self._writer.executemany, self._cache, self.clock()
+        many, cache, now = self._cursor.executemany, self._cache, self.clock()
         # The driver binds a bytearray at once, but first searches for an adapter for `bytes` or None.
         gone, changed, placed = [], [], []
         for name, row in writes.rows.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from checkrein.cache import Cache
-from checkrein.digests import content_key
+from checkrein.digests import quick_hash
 from checkrein.tokens.bundled import bundled_file
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _load() -> "Encoding":
 
 def count_tokens(text: str) -> int:
     """The number of o200k tokens in a text. Counts are cached, so asking again is cheap."""
-    key = text if len(text) <= _SHORT else content_key(text)
+    key = text if len(text) <= _SHORT else quick_hash(text.encode("utf-8", "surrogatepass")).digest()
     count = _counts.get(key)
     if count is None:
         count = _count_in_slices(text)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
 from yarl import URL
 
 from checkrein.config.settings import is_loopback
@@ -87,9 +88,9 @@ class HostClient:
         )
         return self._session
 
-    async def send(self, method: str, url: URL, headers: Headers, body: bytes) -> UpstreamResponse:
+    async def send(self, method: str, url: URL, headers: CIMultiDict[str], body: bytes) -> UpstreamResponse:
         """Returns when the reply's headers have come."""
-        lacks_automatic = not _AUTOMATIC.issubset(map(str.lower, dict(headers)))
+        lacks_automatic = not all(map(headers.__contains__, _AUTOMATIC))
         while True:
             # The wait for a reply begins once there is a connection. Connecting has time limits of its own.
             with Checkout(self._timeout) as checkout:

@@ -6,6 +6,7 @@ import re
 import ssl
 from collections.abc import Collection, Sequence
 
+from multidict import CIMultiDict
 from yarl import URL
 
 from checkrein.errors import bad_request
@@ -46,7 +47,7 @@ class HttpUpstream:
         # An agent sends the same headers all through its run.
         self._address = functools.lru_cache(32)(self._new_address)
 
-    def _new_address(self, api: str, path: str, query: str, given: Headers) -> tuple[URL, Headers]:
+    def _new_address(self, api: str, path: str, query: str, given: Headers) -> tuple[URL, CIMultiDict[str]]:
         base = self._base
         headers = [(name, value.translate(_AS_LATIN_1)) for name, value in self._rules.headers(given)]
         if self._api_key:
@@ -62,7 +63,8 @@ class HttpUpstream:
         if " " in path + query or not (path + query).isprintable():
             raise bad_request("The URL holds a space, a control character or a byte that can't be passed on.")
         host = base.host_port_subcomponent or ""
-        return URL.build(scheme=base.scheme, authority=host, path=path, query_string=query, encoded=True), headers
+        url = URL.build(scheme=base.scheme, authority=host, path=path, query_string=query, encoded=True)
+        return url, CIMultiDict(headers)
 
     async def send(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         url, headers = self._address(outgoing.api, outgoing.path, outgoing.query, tuple(outgoing.headers))

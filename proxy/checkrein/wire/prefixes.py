@@ -14,6 +14,8 @@ from typing import Generic, TypeVar
 
 from xxhash import xxh3_128
 
+from checkrein.digests import quick_hash
+
 T = TypeVar("T")
 
 STAND_IN = b"%d" % (10**17 + secrets.randbelow(10**17))
@@ -26,8 +28,6 @@ MARKERS = (CACHE_MARK, LIFETIME, *BILLED_IN_HISTORY)
 """Rare bytes. A body that lacks one needn't be searched for what it would show."""
 
 _ANY_MARKER = re.compile(b"|".join(MARKERS))  # They all begin with a quote, which makes this one fast pass.
-# A whole history is hashed for every call, so the hash is a fast one. No client knows its seed, to aim at a collision.
-_SEED = secrets.randbits(64)
 _STRIDE = 4_096
 _WINDOW = 256
 _MOST_PROBES = 64
@@ -69,7 +69,7 @@ class Prefix(Generic[T]):
         self.end: int = spans[-1].stop
         self.parsed = parsed
         self.tail = body[max(self.end - 64, 0) : self.end]
-        self.hasher: xxh3_128 = base.hasher.copy() if base else xxh3_128(seed=_SEED)
+        self.hasher: xxh3_128 = base.hasher.copy() if base else quick_hash()
         self.hasher.update(memoryview(body)[base.end if base else 0 : self.end])
         self.key = self.hasher.digest()
         self.markers = markers
@@ -114,7 +114,7 @@ class Prefixes(Generic[T]):
             for prefix in self._filed.get(self._key(api, body, length)) or ():
                 if body.endswith(prefix.tail, 0, prefix.end) and prefix.end <= len(body):
                     if prefix.end not in keys:
-                        keys[prefix.end] = xxh3_128(memoryview(body)[: prefix.end], seed=_SEED).digest()
+                        keys[prefix.end] = quick_hash(memoryview(body)[: prefix.end]).digest()
                     if keys[prefix.end] == prefix.key:
                         return prefix
         return None

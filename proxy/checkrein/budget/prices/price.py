@@ -33,7 +33,6 @@ _PARTS = {
     "output": ("audio_output", "image_output", "video_output", "reasoning"),
     "citations": (),
 }
-_wholes_of = attrgetter(*_PARTS)
 _parts_of = attrgetter("unknown_input", "unknown_output", *(part for parts in _PARTS.values() for part in parts))
 _NO_RATES = Rates(0, 0, 0, 0, 0)
 
@@ -156,8 +155,8 @@ def _dearest(entries: Sequence[Entry], input_tokens: int, terms: Terms) -> RateT
 def _token_cost(table: RateTable, usage: Usage) -> tuple[int, bool]:
     """Picodollars, and whether a rate is a guess."""
     picos, is_guess, has_parts = 0, False, any(_parts_of(usage))
-    for whole, count in zip(_PARTS, _wholes_of(usage), strict=True):
-        if count:
+    for whole in _PARTS:
+        if count := getattr(usage, whole):
             picos += count * table.picos[whole]
             is_guess |= whole in table.guessed
             if has_parts:
