@@ -165,3 +165,23 @@ async def test_under_load_other_work_passes_durable_work_that_waits_for_its_sync
     assert not any(each.done() for each in waiting)
     full_batch = [store.transact(add_one("other"), durable=True) for _ in range(126)]
     assert await asyncio.gather(*waiting, full_batch[-1]) == [4, 5, 126]
+
+
+@pytest.mark.parametrize("durable", [False, True])
+async def test_a_group_is_committed_as_soon_as_every_caller_has_joined_it(path, opened, monkeypatch, durable):
+    monkeypatch.setattr("checkrein.store.base._GROUP_COMMIT_SECONDS", 3_600)
+    store, in_flight = await opened(f"sqlite://{path}"), 3
+    store.sync_seconds, store.count_callers = 3_600, lambda: in_flight
+    await asyncio.gather(*(store.transact(add_one("shared"), durable=True) for _ in range(3)))
+    in_flight = 2  # The third has had its answer, and may be back.
+    waiting = [store.transact(add_one("shared"), durable=durable) for _ in range(2)]
+    done, _ = await asyncio.wait(waiting, timeout=0.05)
+    waiting.append(store.transact(add_one("shared"), durable=durable))
+    assert (done, await asyncio.gather(*waiting)) == (set(), [4, 5, 6])
+
+
+async def test_a_group_does_not_wait_past_its_time_for_a_caller_that_stays_away(path, opened):
+    store = await opened(f"sqlite://{path}")
+    store.count_callers = lambda: 3
+    for expected in ([1, 2], [3, 4]):
+        assert await asyncio.gather(*(store.transact(add_one("shared"), durable=True) for _ in range(2))) == expected

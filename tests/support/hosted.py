@@ -49,6 +49,7 @@ class HostedProxy(Client):
         store = self.reservations.store
 
         async def load():
+            store.count_callers = lambda: 100
             usual, store.sync_seconds = store.sync_seconds, 3_600
             await store.transact(bool, durable=True)
             store.sync_seconds = usual

@@ -16,8 +16,9 @@ FORMAT = 2
 """The version of what is stored. A change that older records can't be read under needs a migration and a new number."""
 
 _LARGEST_BATCH = 128
-# Group commit: under load, transactions that arrive within this time share one commit. A lone caller never waits.
-_GROUP_COMMIT_SECONDS = 0.005
+# Group commit: under load, transactions that arrive within this time share one commit. A lone caller never waits, and
+# the wait ends as soon as every caller has joined.
+_GROUP_COMMIT_SECONDS = 0.01
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
@@ -201,7 +202,7 @@ class Store(ABC):
     """Runs transactions atomically, by group commit: those that arrive together share one sync or round trip."""
 
     sync_seconds = 0.0
-    """Under load, the least time between two commits of durable work. Other work may pass it meanwhile."""
+    """Under load, how long durable work waits for more after the last sync. Other work may pass it meanwhile."""
 
     def __init__(self) -> None:
         self.clock: Callable[[], float] = time.time
@@ -211,6 +212,10 @@ class Store(ABC):
         """Called for each transaction that the store fails."""
         self.on_run: Callable[[int, bool], None] = lambda count, is_repeat: None
         """Called for each run of a batch, with the number of its transactions."""
+        self.count_callers: Callable[[], int] = lambda: _LARGEST_BATCH
+        """How many callers, such as requests in flight, may have work for the next commit."""
+        self._callers_at_last_commit = 0
+        self._on_full_group: asyncio.Future[None] | None = None
         self._has_run = False
         self._queue: list[Job] = []
         self._is_busy = False
@@ -229,17 +234,30 @@ class Store(ABC):
         self._queue.append(job)
         if self._worker is None:
             self._worker = loop.create_task(self._work())
+        elif self._on_full_group and len(self._queue) >= self._full_group():
+            self._on_full_group.set_result(None)
+            self._on_full_group = None
         return job.done
+
+    def _full_group(self) -> int:
+        """The number of transactions past which none is expected. A caller that was just answered may soon be back."""
+        return min(max(self.count_callers(), self._callers_at_last_commit), _LARGEST_BATCH)
+
+    async def _wait_for_group(self) -> None:
+        self._on_full_group = asyncio.get_running_loop().create_future()
+        await asyncio.wait([self._on_full_group], timeout=_GROUP_COMMIT_SECONDS)
+        self._on_full_group = None
 
     async def _work(self) -> None:
         try:
             while self._queue:
-                if self._is_busy and len(self._queue) < _LARGEST_BATCH:
-                    await asyncio.sleep(_GROUP_COMMIT_SECONDS)
+                if self._is_busy and len(self._queue) < self._full_group():
+                    await self._wait_for_group()
                 self._is_busy = len(self._queue) > 1
                 if not (batch := self._take_batch()):
                     continue
                 self._has_run = False
+                self._callers_at_last_commit = self.count_callers()
                 try:
                     await self._commit(batch)
                 except Exception as error:
@@ -255,11 +273,12 @@ class Store(ABC):
             self._worker = None
 
     def _take_batch(self) -> list[Job]:
-        """All that is queued, in order. Under load, durable work stays behind until the next sync is due."""
+        """All that is queued, in order. Under load, durable work stays behind until a sync is due or its group full."""
         now, queue = time.monotonic(), self._queue
-        is_early = now < self._next_sync and 1 < len(queue) < _LARGEST_BATCH
-        if is_early and not any(job.keeps_its_place for job in queue):
-            self._queue = [job for job in queue if job.durable]
+        durable = [job for job in queue if job.durable]
+        is_early = now < self._next_sync and 1 < len(queue) < _LARGEST_BATCH and len(durable) < self._full_group()
+        if is_early and not any(job.keeps_its_place for job in durable):
+            self._queue = durable
             return [job for job in queue if not job.durable]
         batch, self._queue = queue[:_LARGEST_BATCH], queue[_LARGEST_BATCH:]
         if any(job.durable for job in batch):
