@@ -69,6 +69,9 @@ class Reservations:
         """Those that this process served last, for its closing totals."""
         self._metrics = metrics
         self._live: set[str] = set()
+        self._deadlines: dict[asyncio.Future[Settlement], float] = {}
+        """The charges that replies are waiting for. One timer serves them all."""
+        self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self.queues: dict[str, WaitQueue] = {}
         """The calls that wait for room, by the key of the limit or rate that blocks them."""
@@ -143,7 +146,9 @@ class Reservations:
         """
         settlement = _Unsettled(event, caller, also, limits, event.call in self._live)
         trying, began = self.transact(settlement.work, durable=True, is_urgent=is_urgent), time.monotonic()
-        timer = asyncio.get_running_loop().call_later(SETTLE_TIMEOUT, _give_up, trying)
+        self._deadlines[trying] = began + SETTLE_TIMEOUT
+        if self._timer is None:
+            self._give_up_overdue()
         try:
             if result := await self._try_to_settle(settlement, trying):
                 return result
@@ -152,8 +157,18 @@ class Reservations:
             self.in_background(self._persist(settlement))
             raise
         finally:
-            timer.cancel()
+            del self._deadlines[trying]
         return await _in_time(self.in_background(self._persist(settlement)), began)
+
+    def _give_up_overdue(self) -> None:
+        """Runs again at the next deadline, if there is one."""
+        now, self._timer = time.monotonic(), None
+        for trying, deadline in self._deadlines.items():
+            if deadline > now:
+                self._timer = asyncio.get_running_loop().call_later(deadline - now, self._give_up_overdue)
+                return
+            if not trying.done():
+                trying.set_exception(StoreError("The store does not answer.", uncertain=True))
 
     def release(self, call: str, model: str, caller: Caller) -> None:
         """Frees, in the background, a reservation that may or may not have been made. Its call was never sent."""
@@ -275,11 +290,6 @@ async def _in_time(task: asyncio.Task[T], since: float) -> T:
     if not task.done():
         raise StoreError("The store is unavailable, so the reply's cost can't be recorded.")
     return task.result()
-
-
-def _give_up(trying: asyncio.Future[Any]) -> None:
-    if not trying.done():
-        trying.set_exception(StoreError("The store does not answer.", uncertain=True))
 
 
 def _log_unsettled(event: UsageEvent, cause: str) -> None:

@@ -12,7 +12,7 @@ import re
 from msgspec import Struct
 
 from checkrein.api.shell import ShellCommand, ShellLine
-from checkrein.api.shell_wrappers import SHELLS, Words, program_name, without_options
+from checkrein.api.shell_wrappers import SHELLS, Words, without_options
 
 
 class Effects(Struct, frozen=True):
@@ -24,7 +24,7 @@ class Effects(Struct, frozen=True):
     waits: bool = False
 
 
-class _Role(enum.Enum):
+class _Role(enum.IntEnum):
     READ = enum.auto()
     PROGRAM = enum.auto()
     NEUTRAL = enum.auto()
@@ -197,7 +197,8 @@ def _shows_patch(git: ShellCommand) -> bool:
 
 def _shows(words: Words | list[str]) -> bool:
     """Whether a script's name or subcommand suggests that it prints a document: `show_config.py`, `dumpdata`."""
-    return any(_NAMED_TO_SHOW.search(program_name(word)) for word in [w for w in words if not w.startswith("-")][:2])
+    operands = [word for word in words if not word.startswith("-")]
+    return bool(_NAMED_TO_SHOW.search(" ".join([word.rpartition("/")[2] for word in operands[:2]])))
 
 
 def _filter_role(command: ShellCommand) -> _Role:

@@ -21,8 +21,6 @@ from checkrein.wire.request import Request
 _LARGE_BODY = 1 << 20
 _MANY_NEW_BYTES = 48 << 10
 _MANY_ITEMS = 2_000
-# A PDF takes long to size however small it is. This is how one begins in base64.
-_PDF = b"JVBER"
 _UNKNOWN_TOOLS = ToolSet((), frozenset(), False, 0)
 
 
@@ -125,7 +123,8 @@ async def parse(context: RequestContext) -> ParsedRequest:
 
 
 def _is_large(context: RequestContext, wire: Request) -> bool:
-    if len(wire.body) > _LARGE_BODY or len(wire.items) > _MANY_ITEMS or _PDF in b"".join(wire.items[-2:]):
+    # A PDF takes long to size however small it is.
+    if len(wire.body) > _LARGE_BODY or len(wire.items) > _MANY_ITEMS or wire.ends_with_pdf:
         return True
     reader = context.runtime.conversation_reader
     return wire.new_bytes > _MANY_NEW_BYTES and reader.unseen_bytes(wire) > _MANY_NEW_BYTES

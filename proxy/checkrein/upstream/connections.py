@@ -71,12 +71,13 @@ class HostClient:
         self._timeout = timeout
         self._tls = tls
         self._proxy = URL(proxy) if (proxy := proxy_for(url)) else None
-        self._session: aiohttp.ClientSession | None = None
+        self._opened: tuple[aiohttp.ClientSession, Pool] | None = None
 
-    def _open_session(self) -> aiohttp.ClientSession:
+    def _open(self) -> tuple[aiohttp.ClientSession, Pool]:
         """Called at the first request, since a session belongs to the event loop that makes it."""
-        self._session = aiohttp.ClientSession(
-            connector=Pool(),
+        pool = Pool(self._timeout)
+        session = aiohttp.ClientSession(
+            connector=pool,
             timeout=_TIMEOUTS,
             cookie_jar=aiohttp.DummyCookieJar(),  # A real one would give one caller's cookies to the next.
             headers={"Accept-Encoding": ACCEPTED},
@@ -86,16 +87,17 @@ class HostClient:
             max_field_size=_LONGEST_HEADER,
             max_headers=256,
         )
-        return self._session
+        return session, pool
 
     async def send(self, method: str, url: URL, headers: CIMultiDict[str], body: bytes) -> UpstreamResponse:
         """Returns when the reply's headers have come."""
+        session, pool = self._opened = self._opened or self._open()
         lacks_automatic = not all(map(headers.__contains__, _AUTOMATIC))
         while True:
             # The wait for a reply begins once there is a connection. Connecting has time limits of its own.
-            with Checkout(self._timeout) as checkout:
+            with Checkout(pool) as checkout:
                 try:
-                    response = await (self._session or self._open_session()).request(
+                    response = await session.request(
                         method,
                         url,
                         headers=headers,
@@ -135,8 +137,8 @@ class HostClient:
         return ProxyError(502, "upstream_unreachable", f"Can't connect to {self._name}: {cause}. {advice}", retry=True)
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        if self._opened:
+            await self._opened[0].close()
 
 
 def _failure(name: str, error: Exception) -> ProxyError:

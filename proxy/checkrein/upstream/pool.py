@@ -14,6 +14,7 @@ import errno
 import os
 import select
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -29,24 +30,25 @@ IDLE_SECONDS = 4
 _CROSSING_SECONDS = 2
 # What closing a connection adds to the unacknowledged bytes at most: a TLS alert and a FIN.
 _CLOSING_BYTES = 128
+_CHECK_SECONDS = 0.25
 
 
 class Checkout:
     """One request's use of a connection. `Pool` fills in the checkout whose `with` block the request is made in.
 
-    If the block has not ended `timeout` seconds after that, the connection is cut.
+    If the block has not ended within the pool's timeout after that, the connection is cut.
     """
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, pool: "Pool") -> None:
         self.is_connected = False
         """False as long as no byte of the request can have left."""
         self.has_timed_out = False
-        self._timeout = timeout
+        self._pool = pool
+        self._taken = 0.0
         self._reused = False
         self._transport: asyncio.Transport | None = None
         self._forbid_reuse: Callable[[], None] | None = None
         self._socket_copy: int | None = None
-        self._timer: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> "Checkout":
         self._token = _checkout.set(self)
@@ -69,25 +71,26 @@ class Checkout:
                 self._socket_copy = os.dup(descriptor)  # asyncio closes its own before the failure is reported.
             except OSError:
                 self._socket_copy = None  # With no descriptor to spare, a failure counts as received.
-        self._wait(min(self._timeout, _CROSSING_SECONDS), self._timeout)
+        self._taken = time.monotonic()
+        self._pool.watch(self)
 
-    def _wait(self, seconds: float, left: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._on_silence, left - seconds)
-
-    def _on_silence(self, left: float) -> None:
-        self._stop_watching()
-        if left > 0:
-            self._wait(left, left)
-        else:
+    def check(self, timeout: float) -> None:
+        silence = time.monotonic() - self._taken
+        if silence >= timeout:
+            self._stop_watching()
             self.has_timed_out = True
             self.abort()
+        elif silence >= _CROSSING_SECONDS:
+            self._close_copy()
 
     def _stop_watching(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._pool.waiting.discard(self)
+        self._close_copy()
+
+    def _close_copy(self) -> None:
         if self._socket_copy is not None:
             os.close(self._socket_copy)
-        self._socket_copy = self._timer = None
+            self._socket_copy = None
 
     def was_closed_before_request(self, error: BaseException) -> bool:
         """True if the server had closed this kept connection before the request could reach it."""
@@ -121,10 +124,26 @@ _checkout: ContextVar[Checkout] = ContextVar("checkout")
 class Pool(aiohttp.TCPConnector):
     """Any number of connections, of which it hands out none that the server is known to have given up."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float) -> None:
         super().__init__(limit=0, keepalive_timeout=IDLE_SECONDS)
+        self.waiting: set[Checkout] = set()
+        """Those that have no reply yet. One timer checks them all, which is cheaper than one for each."""
+        self._reply_timeout = timeout
+        self._is_checking = False
         self._descriptors: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         """Of the connections that have been used, by their protocol."""
+
+    def watch(self, checkout: Checkout) -> None:
+        self.waiting.add(checkout)
+        if not self._is_checking:
+            self._check_waiting()
+
+    def _check_waiting(self) -> None:
+        for checkout in list(self.waiting):
+            checkout.check(self._reply_timeout)
+        self._is_checking = bool(self.waiting)
+        if self._is_checking:
+            asyncio.get_running_loop().call_later(min(_CHECK_SECONDS, self._reply_timeout / 10), self._check_waiting)
 
     async def connect(self, *arguments: Any, **keywords: Any) -> Connection:
         checkout = _checkout.get()

@@ -24,7 +24,9 @@ STAND_IN = b"%d" % (10**17 + secrets.randbelow(10**17))
 CACHE_MARK = b'"cache_control"'
 LIFETIME = b'"ttl"'
 BILLED_IN_HISTORY = (b'"input_audio', b'"audio/', b'"prompt_cache_breakpoint')
-MARKERS = (CACHE_MARK, LIFETIME, *BILLED_IN_HISTORY)
+PDF_OPENINGS = (b'"JVBER', b'"data:')
+"""How a string begins that may hold a PDF: as base64, or as a URL."""
+MARKERS = (CACHE_MARK, LIFETIME, *BILLED_IN_HISTORY, *PDF_OPENINGS)
 """Rare bytes. A body that lacks one needn't be searched for what it would show."""
 
 _ANY_MARKER = re.compile(b"|".join(MARKERS))  # They all begin with a quote, which makes this one fast pass.

@@ -11,7 +11,16 @@ from checkrein.wire.cache_marks import has_marks
 from checkrein.wire.endpoint import Endpoint
 from checkrein.wire.items import ItemsInBody
 from checkrein.wire.nesting import check_depth
-from checkrein.wire.prefixes import BILLED_IN_HISTORY, CACHE_MARK, LIFETIME, STAND_IN, Prefix, T, markers_in
+from checkrein.wire.prefixes import (
+    BILLED_IN_HISTORY,
+    CACHE_MARK,
+    LIFETIME,
+    PDF_OPENINGS,
+    STAND_IN,
+    Prefix,
+    T,
+    markers_in,
+)
 from checkrein.wire.rawjson import as_name, as_objects, dumps, join_members, loads, members
 from checkrein.wire.usage import BillingOptions
 from checkrein.wire.views import MessagePart, Options, ToolDefinition
@@ -157,6 +166,11 @@ class Request:
     def new_bytes(self) -> int:
         """How much of the body follows what has been read before."""
         return len(self.body) - (self.prefix.end if self.prefix else 0)
+
+    @property
+    def ends_with_pdf(self) -> bool:
+        """Whether its last messages may have one, by how a PDF begins in base64."""
+        return not self._markers.isdisjoint(PDF_OPENINGS) and b"JVBER" in b"".join(self.items[-2:])
 
     @property
     def settled_items(self) -> int:
