@@ -94,6 +94,8 @@ class Load:
     stream: bool = False
     named: bool = False
     """Whether each client names its session, which is otherwise inferred."""
+    pause: float = 0
+    """The most seconds that a client waits before a turn. Then requests arrive apart, and share fewer commits."""
 
     async def prepare(self, client, url, clients):
         """A real run has sent its history before, a step at a time, so the first request is not measured."""
@@ -113,9 +115,16 @@ class Load:
 
     async def _turns(self, client, url, conversation, headers, timings, turns):
         for _ in range(turns):
+            if self.pause:
+                await asyncio.sleep(_random.uniform(0, self.pause))
             reply = await call(client, url, conversation or Conversation(0, tools=False), timings, headers)
             if conversation:
                 conversation.add(reply)
 
 
-LOADS = {"small": Load(150), "agent": Load(15, 30), "stream": Load(4, 30, stream=True)}
+LOADS = {
+    "small": Load(150),
+    "agent": Load(15, 30),
+    "stream": Load(4, 30, stream=True),
+    "paced": Load(15, 30, pause=0.4),
+}

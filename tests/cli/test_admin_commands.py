@@ -210,6 +210,7 @@ def test_the_records_can_be_read_without_the_proxys_secrets(host, cli, tmp_path)
     assert "UNSET_KEY is not set" in cli("check", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_call_whose_proxy_died_is_charged_when_the_records_are_read(model, cli, tmp_path):
     model.script = Turn("Hi.", gate=threading.Event())
     with Proxy(tmp_path / "proxy", model.url, lease=0.5) as proxy:

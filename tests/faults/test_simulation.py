@@ -51,6 +51,7 @@ def process_faults(first, second):
     ]
 
 
+@pytest.mark.slow
 @seeds
 def test_the_records_survive_bad_clients_a_bad_model_and_kill_9(tmp_path, seed):
     simulation = Simulation(seed)

@@ -53,6 +53,7 @@ async def refusal(path):
     return str(refused.value)
 
 
+@pytest.mark.slow
 async def test_two_processes_make_and_share_one_file_and_its_log_stays_short(path, opened, pytestconfig):
     command = [sys.executable, "-c", _WRITER, f"sqlite://{path}", f"{path}-wal"]
     writers = [subprocess.Popen([*command, name], cwd=pytestconfig.rootpath, stdout=subprocess.PIPE) for name in "ab"]

@@ -95,7 +95,7 @@ async def check_random_report(store, chance, charges):
     assert figures_in(report["total"]) == figures_of([charge for group in expected.values() for charge in group])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 async def test_any_report_equals_the_sum_of_the_journals(store, store_url, opened, seed):
     chance, charges, in_flight, seen = random.Random(seed), {}, [], Counter()
     now = (store.clock() // DAY + 2) * DAY - 30
