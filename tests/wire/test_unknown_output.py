@@ -243,3 +243,63 @@ def test_a_replay_judges_it(host, model, tmp_path):
     (tmp_path / "trial.yaml").write_text(json.dumps({"policies": [NO_RM]}))
     (run,) = json.loads(checkrein(tmp_path, "replay", "run.json", "--config", "trial.yaml", "--json").stdout)["runs"]
     assert run["stop_reason"] == "tool_call_denied"
+
+
+def telescope(command, **envelope):
+    return {**envelope, "type": "telescope", "telescope": {"command": command}}
+
+
+FUNCTION_WITH_NO_ID = {"type": "function", "function": HARMLESS_CALL["function"]}
+
+
+@pytest.mark.parametrize("index", [{}, {"index": 0}], ids=["no index", "one index"])
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [{**FUNCTION_WITH_NO_ID, "id": "a"}, telescope("rm forbidden", id="b")],
+        [telescope("ls", id="a"), telescope("rm forbidden", id="b")],
+        [FUNCTION_WITH_NO_ID, telescope("r"), telescope("m forbidden")],
+        [telescope("rm forbidden"), FUNCTION_WITH_NO_ID],
+    ],
+)
+def test_a_chat_call_of_an_unknown_type_is_judged_though_its_neighbour_has_the_same_index(host, model, calls, index):
+    model.script = raw_stream(chat_events(*({"tool_calls": [{**index, **call}]} for call in calls)))
+    assert is_denied(host(policies=[NO_RM]), "chat", stream=True)
+
+
+def test_a_function_call_under_an_unknown_type_stays_one_call(host, model):
+    pieces = [{"id": "a"}, {"function": {"name": "shell"}}, {"function": {"arguments": "{}"}}, {"label": "done"}]
+    deltas = [{"tool_calls": [{"index": 0, "type": "builtin_function", **piece}]} for piece in pieces]
+    model.script = raw_stream(chat_events(*deltas))
+    proxy = host(policies=[])
+    proxy.http.post(f"{proxy.base_url('s')}/chat/completions", json=question("chat", stream=True))
+    assert [event["called"] for event in proxy.events("s", "usage")] == [["shell"]]
+
+
+@pytest.mark.parametrize(
+    ("opening", "deltas"),
+    [
+        ({}, [{"type": "input_json_delta", "partial_json": json.dumps(COMMAND)}]),
+        ({"command": "r"}, [{"type": "command_delta", "command": piece} for piece in ("m ", "forbidden")]),
+        ({"input": {}}, [{"type": "command_delta", **COMMAND}]),
+        ({**COMMAND, "input": ""}, [{"type": "input_json_delta", "partial_json": '"yes"'}]),
+        ({"name": "shell", "input": ""}, [{"type": "input_json_delta", "partial_json": '"rm forbidden"'}]),
+        ({"name": "shell", "text": ""}, [{"type": "text_delta", "text": "rm forbidden"}]),
+    ],
+)
+def test_a_rule_sees_an_unknown_block_with_all_that_its_deltas_add(host, model, opening, deltas):
+    model.script = raw_stream(block_events({"type": "telescope_request", "id": "c", **opening}, *deltas))
+    assert is_denied(host(policies=[NO_RM]), "messages", stream=True)
+
+
+@pytest.mark.parametrize("is_numbered", [False, True])
+@pytest.mark.parametrize("kind", ["telescope_call", "shell_call"])
+def test_a_streamed_item_with_its_result_is_harmless_though_the_end_repeats_neither(host, model, kind, is_numbered):
+    items = [{"type": kind, "id": "c"}, {"type": f"{kind}_output", "call_id": "c"}]
+    done = [
+        {"type": "response.output_item.done", "item": item, **({"output_index": index} if is_numbered else {})}
+        for index, item in enumerate(items)
+    ]
+    opening, _, last = response_events(items[0], [])
+    model.script = raw_stream([opening, *as_stream(done), last])
+    assert not is_denied(host(policies=[DENY_ALL]), "responses", stream=True)

@@ -6,7 +6,7 @@ out of `tool_calls`: it may as well be a record that nothing will ever answer, w
 calls must not take for a step.
 """
 
-from checkrein.wire.rawjson import Json, as_text, dumps_text
+from checkrein.wire.rawjson import Json, as_object, as_text, dumps_text
 from checkrein.wire.views import RawToolCall
 
 _NOT_ARGUMENTS = ("type", "id", "call_id", "name", "status", "execution", "caller", "created_by")
@@ -18,10 +18,26 @@ def as_call(kind: str, output: Json) -> RawToolCall:
     if arguments is None:
         fields = {key: value for key, value in output.items() if key not in _NOT_ARGUMENTS and value is not None}
         # A text beside other fields may be only one of the arguments, such as a command's standard input.
-        is_all = isinstance(fields.get("input"), dict) or fields.keys() == {"input"}
+        is_all = as_object(fields.get("input")) or fields.keys() == {"input"}
         arguments = fields["input"] if is_all else fields
     return RawToolCall(
         as_text(output.get("call_id") or output.get("id")),
         as_text(output.get("name")) or kind.removesuffix("_call") or "unknown",
         arguments if isinstance(arguments, str) else dumps_text(arguments),
     )
+
+
+def add_piece(so_far: Json, piece: Json) -> None:
+    """Joins texts and lists, and merges objects, as clients do. A name or a type may come again whole."""
+    left = [(so_far, piece)]
+    while left:
+        holder, more = left.pop()
+        for key, value in more.items():
+            known = holder.get(key)
+            if isinstance(value, dict):
+                holder[key] = as_object(known)
+                left.append((holder[key], value))
+            elif isinstance(value, str | list) and type(known) is type(value):
+                holder[key] = known if key in ("name", "type") and known == value else holder[key] + value
+            elif value is not None:
+                holder[key] = value

@@ -17,6 +17,9 @@ from checkrein.wire.rawjson import (
 from checkrein.wire.unknown_output import as_call
 from checkrein.wire.views import ParsedResponse, RawToolCall, SyntheticResponse
 
+KNOWN_TYPES = ("", "function", "custom")
+"""Of an entry in `tool_calls`."""
+
 _ENVELOPE = ("index", "id", "type", "function", "custom", "extra_content", "provider_specific_fields")
 
 
@@ -31,7 +34,7 @@ def other_fields(call: Json) -> Json:
 
 def other_call(call_id: str, kind: str, fields: Json) -> RawToolCall:
     """A call of an unknown type. Like the known ones, it is likely to be in a field that is named after its type."""
-    if not fields and kind in ("", "function", "custom"):
+    if not fields and kind in KNOWN_TYPES:
         return RawToolCall(call_id, "", "")
     call = as_call(kind, as_object(fields.get(kind)) or fields)
     return RawToolCall(call_id, call.name, call.arguments)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
-from checkrein.wire.chat.reply import arguments_of, other_call, other_fields, reasoning_of
+from checkrein.wire.chat.reply import KNOWN_TYPES, arguments_of, other_call, other_fields, reasoning_of
 from checkrein.wire.content import read_content
 from checkrein.wire.openai_usage import merge_usage, openai_bill
 from checkrein.wire.rawjson import (
@@ -18,6 +18,7 @@ from checkrein.wire.rawjson import (
     as_text,
     loads_object,
 )
+from checkrein.wire.unknown_output import add_piece
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
 
@@ -56,13 +57,13 @@ def _delta(choice: Json) -> Json:
 
 
 class _Call:
-    def __init__(self) -> None:
+    def __init__(self, kind: str) -> None:
         self.id = ""
         self.name = ""
         self.arguments: list[str] = []
         self.named_again = False
         """Whether its name has come again since its last arguments, which may have been the next call's opening."""
-        self.kind = ""
+        self.kind = kind
         self.other_fields: Json = {}
         """With `kind`: what stands for the name and the arguments in a call of an unknown type."""
 
@@ -71,26 +72,21 @@ class _Call:
             return False
         return loads_object("".join(self.arguments).encode(errors="replace")) is not None
 
+    def differs_in_type(self, unknown_type: str) -> bool:
+        """Whether a delta must open another call. `unknown_type` is its type, or empty if it names a function."""
+        if unknown_type:
+            return unknown_type != self.kind and bool(self.name or self.other_fields)
+        return bool(self.other_fields) and self.kind not in KNOWN_TYPES
+
     def parsed(self) -> RawToolCall:
         if self.name or self.arguments:
             return RawToolCall(self.id, self.name, "".join(self.arguments))
         return other_call(self.id, self.kind, self.other_fields)
 
 
-def _add_piece(so_far: Json, piece: Json) -> None:
-    """Joins texts and lists, and merges objects, as clients do. A name or a type may come again whole."""
-    left = [(so_far, piece)]
-    while left:
-        holder, more = left.pop()
-        for key, value in more.items():
-            known = holder.get(key)
-            if isinstance(value, dict):
-                holder[key] = as_object(known)
-                left.append((holder[key], value))
-            elif isinstance(value, str | list) and type(known) is type(value):
-                holder[key] = known if key in ("name", "type") and known == value else holder[key] + value
-            elif value is not None:
-                holder[key] = value
+def _unknown_type(delta: Json) -> str:
+    kind = as_text(delta.get("type"))
+    return "" if kind in KNOWN_TYPES else kind
 
 
 class _Calls:
@@ -105,18 +101,21 @@ class _Calls:
         function = as_object(delta.get("function") or delta.get("custom"))
         call_id, name = as_text(delta.get("id")), as_text(function.get("name"))
         arguments = arguments_of(function.get("arguments", function.get("input")))
+        unknown_type = "" if name or arguments else _unknown_type(delta)
         index = delta.get("index")
         call = self._by_index.get(index) if isinstance(index, int) else self._calls[-1] if self._calls else None
         if call and call_id and call.id and call_id != call.id:
             known = next((known for known in self._calls if known.id == call_id), None)
-            call = known or (None if name else call)
+            call = known or (None if name or unknown_type else call)
+        elif (unknown_type or name) and call and call.differs_in_type(unknown_type):
+            call = None
         elif call and call.name and (name or call.named_again):
             if (arguments.startswith("{") or name not in ("", call.name)) and call.is_whole():
                 name, call = name or call.name, None
             else:
                 call.named_again = not arguments
         if call is None:
-            call = _Call()
+            call = _Call(as_text(delta.get("type")))
             self._calls.append(call)
         if isinstance(index, int):
             self._by_index[index] = call
@@ -126,7 +125,7 @@ class _Calls:
             call.arguments.append(arguments)
         elif not call.name:
             call.kind = call.kind or as_text(delta.get("type"))
-            _add_piece(call.other_fields, other_fields(delta))
+            add_piece(call.other_fields, other_fields(delta))
 
     def parsed(self) -> tuple[RawToolCall, ...]:
         return tuple(call.parsed() for call in self._calls)

@@ -50,10 +50,9 @@ def action_of(block: Json) -> RawToolCall:
     return RawToolCall(as_text(block.get("id")), as_text(block.get("name")), dumps_text(block.get("input", {})))
 
 
-def unknown_of(block: Json) -> RawToolCall | None:
-    """The block as a call, if it is neither a `tool_use` nor known to be harmless."""
-    kind = as_text(block.get("type"))
-    return None if kind in _KNOWN_BLOCKS or kind.endswith("tool_result") else as_call(kind, block)
+def is_unknown(kind: str) -> bool:
+    """Whether a block of this type is neither a `tool_use` nor known to be harmless."""
+    return kind not in _KNOWN_BLOCKS and not kind.endswith("tool_result")
 
 
 def read(body: Json) -> ParsedResponse:
@@ -65,7 +64,7 @@ def read(body: Json) -> ParsedResponse:
         other_output="".join(as_text(block.get("thinking")) for block in blocks),
         cut=body.get("stop_reason") == "max_tokens",
         bill=bill_of(as_object(body.get("usage")), as_name(body.get("model"))),
-        unknown=tuple(filter(None, map(unknown_of, blocks))),
+        unknown=tuple(as_call(kind, block) for block in blocks if is_unknown(kind := as_text(block.get("type")))),
     )
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
-from checkrein.wire.messages.reply import action_of, unknown_of
+from checkrein.wire.messages.reply import action_of, is_unknown
 from checkrein.wire.messages.usage import bill_of
 from checkrein.wire.openai_usage import merge_usage
 from checkrein.wire.rawjson import (
@@ -18,7 +18,9 @@ from checkrein.wire.rawjson import (
     as_objects,
     as_text,
     dumps_text,
+    loads,
 )
+from checkrein.wire.unknown_output import add_piece, as_call
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -79,8 +81,23 @@ def continuation(sent: Sequence[Json], fresh: Sequence[Json]) -> list[Json]:
 class _Block:
     def __init__(self, start: Json) -> None:
         self.start = start
-        self.kind = start.get("type")
+        self.kind = as_text(start.get("type"))
         self.deltas = [as_text(start.get("text") or start.get("thinking"))]
+        self.unknown_deltas: list[Json] | None = [] if is_unknown(self.kind) else None
+        """Of a block of an unknown kind: its deltas whole, since any of their fields may hold what the client runs."""
+
+    def unknown_call(self) -> RawToolCall:
+        """The block as a call, with what its deltas add to each field."""
+        whole: Json = {}
+        for piece in (self.start, *(self.unknown_deltas or ())):
+            add_piece(whole, piece)
+        if streamed := as_text(whole.pop("partial_json", "")):
+            try:
+                whole["input"] = loads(streamed.encode(errors="replace"))
+                whole.pop("arguments", None)
+            except ValueError:
+                whole["arguments"] = streamed  # It broke off, and a rule must see that it can't be read.
+        return as_call(self.kind, whole)
 
 
 class _TextDelta(Struct):
@@ -124,6 +141,8 @@ class Reader(StreamReader):
                 return EventKind.FILLER
             if delta := as_object(data.get("delta")):
                 block.deltas.append(as_text(delta.get("text") or delta.get("partial_json") or delta.get("thinking")))
+                if block.unknown_deltas is not None:
+                    block.unknown_deltas.append(delta)
             return EventKind.TEXT if block.kind == "text" else EventKind.ACTION
         if kind == "content_block_start":
             block = self._by_index[as_count(data.get("index"))] = _Block(as_object(data.get("content_block")))
@@ -161,9 +180,8 @@ class Reader(StreamReader):
                 tool_calls.append(RawToolCall(action.id, action.name, content or action.arguments))
             else:
                 other.append(content)
-                if call := unknown_of(block.start):
-                    streamed = "".join(block.deltas[1:]) if "input" in block.start else ""
-                    unknown.append(RawToolCall(call.id, call.name, streamed or call.arguments))
+                if block.unknown_deltas is not None:
+                    unknown.append(block.unknown_call())
         return ParsedResponse(
             id=self._id,
             text="\n".join(texts),

@@ -92,12 +92,17 @@ def _thoughts(item: Json) -> list[Json]:
     return as_objects(item.get("content")) or as_objects(item.get("summary"))
 
 
+def answered_in(output: list[Json]) -> set[str]:
+    """The ids of the calls that come with their result, as a hosted shell's do, and leave the client nothing to run."""
+    answered = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")).endswith("_call_output")}
+    answered.discard("")
+    return answered
+
+
 def read(body: Json) -> ParsedResponse:
     output = as_objects(body.get("output"))
     texts = [read_content(item.get("content"))[0] for item in output if item.get("type") == "message"]
-    # A hosted shell's call comes with its result, and leaves the client nothing to run.
-    answered = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")).endswith("_call_output")}
-    answered.discard("")
+    answered = answered_in(output)
     thoughts = [part for item in output if item.get("type") == "reasoning" for part in _thoughts(item)]
     return ParsedResponse(
         id=as_name(body.get("id")),

@@ -9,7 +9,7 @@ from checkrein.wire import sse
 from checkrein.wire.api import EventKind, StreamReader
 from checkrein.wire.content import read_content
 from checkrein.wire.rawjson import Json, as_count, as_object, as_objects, as_text
-from checkrein.wire.responses.reply import action_of, message_item, read, unknown_of
+from checkrein.wire.responses.reply import action_of, answered_in, message_item, read, unknown_of
 from checkrein.wire.responses.usage import bill_of
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
@@ -185,6 +185,9 @@ class Reader(StreamReader):
         if self._replaced:
             parsed.tool_calls = self._left_out(self._replaced, action_of, parsed.tool_calls) + parsed.tool_calls
             parsed.unknown = self._left_out(self._replaced, unknown_of, parsed.unknown) + parsed.unknown
+        if not self._response.get("output") and (answered := answered_in([*self._replaced, *self._items.values()])):
+            parsed.tool_calls = tuple(call for call in parsed.tool_calls if call.id not in answered)
+            parsed.unknown = tuple(call for call in parsed.unknown if call.id not in answered)
         return parsed
 
     def _left_out(
