@@ -34,7 +34,7 @@ def content_key(*parts: str | bytes | memoryview) -> bytes:
 def quick_hash(content: bytes | memoryview = b"") -> xxh3_128:
     """Several times as fast as `content_key`, for where all of a run's text is hashed.
 
-    It is not cryptographic, so its seed is secret, and no text that goes to a provider is looked up by it.
+    It is not cryptographic. What keeps a client from making two texts collide is that the seed is secret.
     """
     return xxh3_128(content, _SEED)
 

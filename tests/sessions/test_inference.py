@@ -310,7 +310,7 @@ def test_a_reply_that_is_interrupted_under_load_stays_in_its_session(host, model
     ask = {"model": "gpt-4o", "messages": agent.history, "tools": tools}
     with agent.client.chat.completions.create(**ask, stream=True) as stream:
         part = next(chunk.choices[0].delta.content for chunk in stream if chunk.choices[0].delta.content)
-        wait_until(lambda: sum(job.durable for job in store._queue) == 2 + is_whole)
+        wait_until(lambda: sum(job.durable for job in store.queue.jobs) == 2 + is_whole)
     wait_until(lambda: proxy.metric("requests_total", outcome="abandoned"), 5)
     agent.history.append({"role": "assistant", "content": part})
     agent.hear("Shorter, please.").call()

@@ -169,10 +169,10 @@ async def test_under_load_other_work_passes_durable_work_that_waits_for_its_sync
 
 
 @pytest.mark.parametrize("durable", [False, True])
-async def test_a_group_is_committed_as_soon_as_every_caller_has_joined_it(path, opened, monkeypatch, durable):
-    monkeypatch.setattr("checkrein.store.base._GROUP_COMMIT_SECONDS", 3_600)
+async def test_a_group_is_committed_as_soon_as_every_request_has_joined_it(path, opened, monkeypatch, durable):
+    monkeypatch.setattr("checkrein.store.group_commit.GATHER_SECONDS", 3_600)
     store, in_flight = await opened(f"sqlite://{path}"), 3
-    store.sync_seconds, store.count_callers = 3_600, lambda: in_flight
+    store.sync_seconds, store.queue.count_requests = 3_600, lambda: in_flight
     await asyncio.gather(*(store.transact(add_one("shared"), durable=True) for _ in range(3)))
     in_flight = 2  # The third has had its answer, and may be back.
     waiting = [store.transact(add_one("shared"), durable=durable) for _ in range(2)]
@@ -181,8 +181,8 @@ async def test_a_group_is_committed_as_soon_as_every_caller_has_joined_it(path, 
     assert (done, await asyncio.gather(*waiting)) == (set(), [4, 5, 6])
 
 
-async def test_a_group_does_not_wait_past_its_time_for_a_caller_that_stays_away(path, opened):
+async def test_a_group_does_not_wait_past_its_time_for_a_request_that_stays_away(path, opened):
     store = await opened(f"sqlite://{path}")
-    store.count_callers = lambda: 3
+    store.queue.count_requests = lambda: 3
     for expected in ([1, 2], [3, 4]):
         assert await asyncio.gather(*(store.transact(add_one("shared"), durable=True) for _ in range(2))) == expected

@@ -34,7 +34,7 @@ class HostedProxy(Client):
 
     def _stop(self):
         self._service.hurry = True
-        self.reservations.store._next_sync = 0
+        self.reservations.store.queue.next_sync = 0
         self._run(self._service.close(log_totals=False))
         self._run(self._service.reservations.store.close())
 
@@ -49,7 +49,7 @@ class HostedProxy(Client):
         store = self.reservations.store
 
         async def load():
-            store.count_callers = lambda: 100
+            store.queue.count_requests = lambda: 100
             usual, store.sync_seconds = store.sync_seconds, 3_600
             await store.transact(bool, durable=True)
             store.sync_seconds = usual

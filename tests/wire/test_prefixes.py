@@ -65,9 +65,9 @@ def after_a_known_history(*messages):
     return sent, request
 
 
-def test_new_settings_keep_a_known_history_in_its_place():
+def test_new_parameters_keep_a_known_history_in_its_place():
     sent, request = after_a_known_history(user("Go on."))
-    assert request.body_with(Fields(request.settings)) is request.body
+    assert request.body_with(Fields(request.parameters)) is request.body
     body = request.body_with(Fields(model=b'"other"', seed=b"7", stream=b"true"))
     expected = [("model", "other"), ("messages", sent["messages"]), ("seed", 7), ("stream", True)]
     assert list(json.loads(body).items()) == expected

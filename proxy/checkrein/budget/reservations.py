@@ -70,7 +70,7 @@ class Reservations:
         self._metrics = metrics
         self._live: set[str] = set()
         self._deadlines: dict[asyncio.Future[Settlement], float] = {}
-        """The charges that replies are waiting for. One timer serves them all."""
+        """The charges that replies are waiting for, the earliest deadline first. One timer serves them all."""
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self.queues: dict[str, WaitQueue] = {}
@@ -148,7 +148,7 @@ class Reservations:
         trying, began = self.transact(settlement.work, durable=True, is_urgent=is_urgent), time.monotonic()
         self._deadlines[trying] = began + SETTLE_TIMEOUT
         if self._timer is None:
-            self._give_up_overdue()
+            self._watch_deadlines()
         try:
             if result := await self._try_to_settle(settlement, trying):
                 return result
@@ -160,12 +160,12 @@ class Reservations:
             del self._deadlines[trying]
         return await _in_time(self.in_background(self._persist(settlement)), began)
 
-    def _give_up_overdue(self) -> None:
-        """Runs again at the next deadline, if there is one."""
+    def _watch_deadlines(self) -> None:
+        """Gives up on the charges that are overdue, and sets the timer for the next deadline."""
         now, self._timer = time.monotonic(), None
         for trying, deadline in self._deadlines.items():
             if deadline > now:
-                self._timer = asyncio.get_running_loop().call_later(deadline - now, self._give_up_overdue)
+                self._timer = asyncio.get_running_loop().call_later(deadline - now, self._watch_deadlines)
                 return
             if not trying.done():
                 trying.set_exception(StoreError("The store does not answer.", uncertain=True))

@@ -100,7 +100,7 @@ class ConversationReader:
         return Reply(text=parsed.text, calls=calls, cut=parsed.cut, unknown=unknown)
 
     def _toolset(self, request: Request) -> ToolSet:
-        key = (request.api.name, request.raw_tools, request.api.has_stored_prompt(request.settings))
+        key = (request.api.name, request.raw_tools, request.api.has_stored_prompt(request.parameters))
         toolset = self._toolsets.get(key)
         if toolset is None:
             offered, complete = request.tools()

@@ -24,7 +24,7 @@ class Effects(Struct, frozen=True):
     waits: bool = False
 
 
-class _Role(enum.IntEnum):
+class _Role(enum.Enum):
     READ = enum.auto()
     PROGRAM = enum.auto()
     NEUTRAL = enum.auto()

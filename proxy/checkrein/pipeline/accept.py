@@ -91,7 +91,7 @@ def _acceptance(context: RequestContext, prepared: PreparedRequest, result: Call
     def work(transaction: Transaction, records: SessionRecords) -> None:
         session, thread = records.session, records.thread
         if changes_signer(thread, target, request.model):
-            thread.foreign_items = len(wire.items) - wire.has_system_field
+            thread.foreign_items = wire.history_length
         thread.stop, thread.stops_in_a_row = None, 0
         if thread.stops_unanswered and _moves_on(prepared, reply):
             thread.stops_unanswered = 0

@@ -63,7 +63,7 @@ class CallView:
         conversation, wire = self._prepared.request.conversation, self._prepared.request.wire
         # The Responses API can also bring tools in with items that the view knows only as context.
         brought = any(segment.voice == "system" and not segment.source.field for segment in conversation.segments)
-        return conversation.toolset.complete and not brought and "mcp_servers" not in wire.settings
+        return conversation.toolset.complete and not brought and "mcp_servers" not in wire.parameters
 
     @property
     def model(self) -> str:

@@ -8,13 +8,15 @@
 
     every outcome → RequestFinalizer: the journal, metrics, the log, the policies' `finish`
 
-Each step takes values and returns one. The model is chosen in `run_policies`, and is `PreparedRequest.model`.
-`calls.run`, in `call.py`, alone talks to providers: it routes, reserves, sends and settles. `accept` records the reply
-as its thread's latest, and `deliver` sends it.
+Each step takes values and returns one. `calls.run`, in `call.py`, alone talks to providers: it routes, reserves, sends
+and settles. `accept` records the reply as its thread's latest, and `deliver` sends it.
+
+The model can change in three places: `parse` applies an alias, a policy may `Adjust` it in `run_policies` (the result
+is `PreparedRequest.model`), and `calls.run` may move on to a fallback's.
 
 A stream reaches the client during `calls.run`, except for what waits for `deliver`: its last event, and its tool calls
-if it has *watchers*. Those are the policies whose `after_call` wants to judge this reply. With no watchers,
-`judge_reply` and `accept` are skipped: the transaction that settles the call also records its reply.
+if a budget may cut it or it has *watchers*. Those are the policies whose `after_call` wants to judge this reply. With
+no watchers, `judge_reply` and `accept` are skipped: the transaction that settles the call also records its reply.
 
 The client's socket is not in view here. Every step writes to `context.reply`. If the client leaves, this task is
 cancelled, unless `abandoned.py` lets an unstreamed call run to its end.
@@ -82,11 +84,12 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
             return await cut_short(context, prepared, result)
 
         if withdrawn and result.received.is_bad_request:  # The provider won't take a request with our note.
-            if not withdrawn.or_pass:
+            if not withdrawn.or_pass:  # With `or_pass`, the policy lets the agent have the withdrawn reply after all.
                 return RunEnding(retries_exhausted(withdrawn.policy, "the provider refused the retry"), withdrawn_call)
-            result = withdrawn.result  # The policy lets the agent have the withdrawn reply after all.
-            await accept(context, withdrawn.prepared, result)
-        elif watchers and result.received.succeeded and not result.received.is_running:
+            await accept(context, withdrawn.prepared, withdrawn.result)
+            await deliver(context, withdrawn.result)
+            return None
+        if watchers and result.received.succeeded and not result.received.is_running:
             verdict = await judge_reply(context, prepared, watchers, result)
             if isinstance(verdict, Stopped):
                 return RunEnding(verdict, result)
@@ -94,7 +97,7 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
                 withdrawn = verdict
                 prepared = with_retry_note(prepared, verdict.policy, verdict.reply, verdict.note)
                 continue
-            result = verdict
+            result = verdict  # The same reply, perhaps with its tool calls' ids put in order.
             await accept(context, prepared, result)
         elif watchers:  # There is nothing to judge: it failed, or still runs in the background.
             _refuse_unjudged(context, watchers, result.received)
@@ -105,9 +108,8 @@ async def _call_model(context: RequestContext, prepared: PreparedRequest) -> Run
 def _drop_cut_reasoning_later(context: RequestContext, prepared: PreparedRequest, received: Received) -> None:
     """Reasoning that the proxy cut has no signature. If the run goes on, the provider would refuse to get it back."""
     if received.stop and received.reached_client and received.parsed.reasoning and not received.parsed.text:
-        wire = prepared.request.wire
-        # The number of items, from the first, whose reasoning later calls leave out: this request's, and its reply.
-        context.pending.thread_changes["foreign_items"] = len(wire.items) - wire.has_system_field + 1
+        # Later calls leave out the reasoning of so many items, from the first: this request's, and its reply.
+        context.pending.thread_changes["foreign_items"] = prepared.request.wire.history_length + 1
 
 
 def _refuse_unjudged(context: RequestContext, watchers: Sequence[ConfiguredPolicy], received: Received) -> None:

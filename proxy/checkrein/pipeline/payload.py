@@ -58,7 +58,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
     original: Request
     """The client's own request. If nothing has changed, its bytes go out as they came."""
     fields: Fields | None
-    """None if they are those of `original`."""
+    """None if no policy has edited those of `original`."""
     purpose: Purpose
     is_streamed: bool
     call_size: CallSize
@@ -76,7 +76,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
 
     @property
     def is_background(self) -> bool:
-        return (self.fields or self.original.settings).get("background") == b"true"
+        return (self.fields or self.original.parameters).get("background") == b"true"
 
     def lacks_price(self, target: Target, registry: ModelRegistry) -> bool:
         if target.info.price and target.info.price.prices_tokens:
@@ -106,7 +106,8 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
     def build(self, target: Target, output_limit: int | None) -> Outbound:
         original, api = self.original, self.original.api
         is_adapted = self._needs_adapting(target)
-        fields = Fields(self.fields or (original.fields if is_adapted else original.settings))
+        # Copying a long history is costly. Without one, `body_with` keeps the client's where it is.
+        fields = Fields(self.fields or (original.fields if is_adapted else original.parameters))
         modern, additions = target.info.modern != target.quirks.wants_other_limit_name, set()
         provider = target.route.provider.name
         home = original.endpoint if target.is_clients_own else Endpoint()
@@ -139,7 +140,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
         return Outbound(request, frozenset(additions))
 
     def _needs_adapting(self, target: Target) -> bool:
-        """False if the target gets the history and the tools as they are, so that `build` needs no copy of them."""
+        """Whether a step of `build` may read the history. A new step that does must be named here."""
         if self.options or self.without_tools or self.unbinds_reasoning or is_substitute(target, self.clients_model):
             return True
         return self.thread is not None and bool(self.thread.is_substitute or self.thread.foreign_items)

@@ -124,5 +124,5 @@ def _resolver(context: RequestContext, request: ParsedRequest) -> SessionResolve
         conversation=request.conversation,
         fingerprint=request.fingerprint,
         continuation=request.continuation,
-        configuration=context.runtime.rewrites_digest,
+        rewrites_digest=context.runtime.rewrites_digest,
     )

@@ -213,7 +213,7 @@ def _size(context: RequestContext, prepared: PreparedRequest, earlier: CallResul
         if options.media_detail:
             media = tuple(with_default_resolution(file, options.media_detail) for file in media)
     brings_more = wire.brings_more
-    has_side_effects = options.conversation or options.continues_once or "mcp_servers" in wire.settings
+    has_side_effects = options.conversation or options.continues_once or "mcp_servers" in wire.parameters
     return CallSize(
         counted=counted,
         media=media,

@@ -175,7 +175,7 @@ async def end_run(context: RequestContext, prepared: PreparedRequest, ending: Ru
     if body is None:
         await context.reply.error(stop_error(stop, request.clients))
     else:
-        asked_for_usage = not api.ask_for_usage(Fields(request.wire.settings))
+        asked_for_usage = not api.ask_for_usage(Fields(request.wire.parameters))
         await context.reply.synthetic(body, stream=request.wire.stream, usage=asked_for_usage)
 
 

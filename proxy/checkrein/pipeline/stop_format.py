@@ -103,7 +103,7 @@ def _is_compaction(request: ParsedRequest) -> bool:
     prompts += [
         m.original for m in messages[request.fingerprint.reply.stop :][-4:] if m.kind in ("task", "user", "machine")
     ]
-    fields = request.wire.settings
+    fields = request.wire.parameters
     marks = [f"{name}: {value}" for name, value in request.client.headers.items()]
     marks += [fields[name].decode() for name in ("metadata", "client_metadata") if name in fields]
     marks += [f"request_kind: {fields['request_kind'].decode()}"] if "request_kind" in fields else []

@@ -74,7 +74,7 @@ class Service:
             listeners.append(_bind(settings.admin.listen, "admin.listen"))
         store = shared_store or await open_store(self.configuration.store_url)
         store.on_run = self.metrics.store_run
-        store.count_callers = lambda: self._in_flight
+        store.queue.count_requests = lambda: self._in_flight
         self.reservations = Reservations(store, self.metrics, settings.lease)
         try:
             await self._install(self.configuration)

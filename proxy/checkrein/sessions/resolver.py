@@ -127,8 +127,8 @@ class SessionResolver(Struct, frozen=True):
     conversation: Conversation
     fingerprint: Fingerprint
     continuation: Continuation | None = None
-    configuration: str = ""
-    """A digest of the policies that rewrite, for a new thread to begin with."""
+    rewrites_digest: str = ""
+    """Stands for the policies that rewrite. A new thread begins with it as its `configuration`."""
 
     @property
     def is_opening(self) -> bool:
@@ -306,7 +306,7 @@ class SessionResolver(Struct, frozen=True):
             session.threads,
             first=first,
             resumes=session.resumes,
-            configuration=self.configuration,
+            configuration=self.rewrites_digest,
             canned=self.fingerprint.canned(),
         )
 

@@ -1,4 +1,4 @@
-"""The interface of a store, and the group commit that all of them share."""
+"""The interface of a store, and of its transactions."""
 
 import asyncio
 import functools
@@ -11,14 +11,10 @@ import msgspec
 
 from checkrein.errors import StoreError
 from checkrein.store.counters import CounterRow, Counts, Guard, GuardError, added, check_counters
+from checkrein.store.group_commit import CommitQueue, Job
 
 FORMAT = 2
 """The version of what is stored. A change that older records can't be read under needs a migration and a new number."""
-
-_LARGEST_BATCH = 128
-# Group commit: under load, transactions that arrive within this time share one commit. A lone caller never waits, and
-# the wait ends as soon as every caller has joined.
-_GROUP_COMMIT_SECONDS = 0.01
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
@@ -174,22 +170,6 @@ class Transaction:
         return Guard(guard.row, guard.fields, room)
 
 
-class Job(msgspec.Struct):
-    """A transaction that waits for its commit."""
-
-    work: Callable[[Transaction], Any]
-    durable: bool
-    is_urgent: bool
-    done: asyncio.Future[Any]
-    result: object = None
-    error: Exception | None = None
-
-    @property
-    def keeps_its_place(self) -> bool:
-        """Durable work may be passed only while its caller waits for it, so that nothing which follows can miss it."""
-        return self.durable and (self.is_urgent or self.done.done())
-
-
 class NotFetched(BaseException):
     """Raised through the work by a remote store, which fetches these records and counters and runs the work again."""
 
@@ -212,14 +192,8 @@ class Store(ABC):
         """Called for each transaction that the store fails."""
         self.on_run: Callable[[int, bool], None] = lambda count, is_repeat: None
         """Called for each run of a batch, with the number of its transactions."""
-        self.count_callers: Callable[[], int] = lambda: _LARGEST_BATCH
-        """How many callers, such as requests in flight, may have work for the next commit."""
-        self._callers_at_last_commit = 0
-        self._on_full_group: asyncio.Future[None] | None = None
+        self.queue = CommitQueue()
         self._has_run = False
-        self._queue: list[Job] = []
-        self._is_busy = False
-        self._next_sync = 0.0
         self._worker: asyncio.Task[None] | None = None
 
     def transact(
@@ -229,35 +203,19 @@ class Store(ABC):
 
         Under load, later work may pass durable work that waits for the next sync, unless that `is_urgent`.
         """
-        loop = self._worker.get_loop() if self._worker else asyncio.get_running_loop()  # That is a system call.
+        # Asking asyncio for the loop costs a system call.
+        loop = self._worker.get_loop() if self._worker else asyncio.get_running_loop()
         job = Job(work=work, durable=durable, is_urgent=is_urgent, done=loop.create_future())
-        self._queue.append(job)
+        self.queue.add(job)
         if self._worker is None:
             self._worker = loop.create_task(self._work())
-        elif self._on_full_group and len(self._queue) >= self._full_group():
-            self._on_full_group.set_result(None)
-            self._on_full_group = None
         return job.done
-
-    def _full_group(self) -> int:
-        """The number of transactions past which none is expected. A caller that was just answered may soon be back."""
-        return min(max(self.count_callers(), self._callers_at_last_commit), _LARGEST_BATCH)
-
-    async def _wait_for_group(self) -> None:
-        self._on_full_group = asyncio.get_running_loop().create_future()
-        await asyncio.wait([self._on_full_group], timeout=_GROUP_COMMIT_SECONDS)
-        self._on_full_group = None
 
     async def _work(self) -> None:
         try:
-            while self._queue:
-                if self._is_busy and len(self._queue) < self._full_group():
-                    await self._wait_for_group()
-                self._is_busy = len(self._queue) > 1
-                if not (batch := self._take_batch()):
-                    continue
+            while self.queue.jobs:
+                batch = await self.queue.next_batch(self.sync_seconds)
                 self._has_run = False
-                self._callers_at_last_commit = self.count_callers()
                 try:
                     await self._commit(batch)
                 except Exception as error:
@@ -265,25 +223,12 @@ class Store(ABC):
                         job.error = error
                     if isinstance(error, StoreError):
                         # Those that queued behind a time-out would each wait for their own. They were never sent.
-                        for job in self._queue:
+                        for job in self.queue.take_all():
                             job.error = StoreError(error.message)
-                        batch, self._queue = batch + self._queue, []
+                            batch.append(job)
                 self._answer(batch)
         finally:
             self._worker = None
-
-    def _take_batch(self) -> list[Job]:
-        """All that is queued, in order. Under load, durable work stays behind until a sync is due or its group full."""
-        now, queue = time.monotonic(), self._queue
-        durable = [job for job in queue if job.durable]
-        is_early = now < self._next_sync and 1 < len(queue) < _LARGEST_BATCH and len(durable) < self._full_group()
-        if is_early and not any(job.keeps_its_place for job in durable):
-            self._queue = durable
-            return [job for job in queue if not job.durable]
-        batch, self._queue = queue[:_LARGEST_BATCH], queue[_LARGEST_BATCH:]
-        if any(job.durable for job in batch):
-            self._next_sync = now + self.sync_seconds
-        return batch
 
     def _answer(self, batch: Sequence[Job]) -> None:
         for job in batch:

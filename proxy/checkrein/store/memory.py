@@ -3,8 +3,9 @@
 import heapq
 from collections.abc import Sequence
 
-from checkrein.store.base import Job, Position, Record, Row, Store, encode
+from checkrein.store.base import Position, Record, Row, Store, encode
 from checkrein.store.counters import CounterRow, Counts, added
+from checkrein.store.group_commit import Job
 
 
 class MemoryStore(Store):

@@ -32,8 +32,9 @@ from redis import RedisError, ResponseError
 from checkrein.cache import Cache
 from checkrein.errors import SetupError, StoreError
 from checkrein.store import redis_scripts as scripts
-from checkrein.store.base import FORMAT, Job, NotFetched, Position, Record, Row, Store, Writes, decode, encode
+from checkrein.store.base import FORMAT, NotFetched, Position, Record, Row, Store, Writes, decode, encode
 from checkrein.store.counters import CounterRow, Counts
+from checkrein.store.group_commit import Job
 from checkrein.store.migration import IN_USE, NOT_STARTED, PROGRESS
 from checkrein.store.redis_connection import TIMEOUT, Connection, address_of, failure, may_evict
 

@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from checkrein.errors import SetupError, StoreError
-from checkrein.store.base import FORMAT, Job, Position, Record, Row, Store, T, Writes, decode, encode
+from checkrein.store.base import FORMAT, Position, Record, Row, Store, T, Writes, decode, encode
 from checkrein.store.counters import CounterRow, Counts, added
+from checkrein.store.group_commit import Job
 from checkrein.store.migration import IN_USE, NOT_STARTED, PROGRESS
 
 APPLICATION_ID = 0x636B726E
@@ -247,7 +248,7 @@ class SqliteStore(Store):
 
     def _write(self, writes: Writes) -> None:
         many, cache, now = self._cursor.executemany, self._cache, self.clock()
-        # The driver binds a bytearray at once, but first searches for an adapter for `bytes` or None.
+        # The driver is slow to bind `bytes` or None. So it gets a bytearray, and "" which `nullif` makes NULL.
         gone, changed, placed = [], [], []
         for name, row in writes.rows.items():
             if row is None:

@@ -139,11 +139,11 @@ class Pool(aiohttp.TCPConnector):
             self._check_waiting()
 
     def _check_waiting(self) -> None:
-        for checkout in list(self.waiting):
-            checkout.check(self._reply_timeout)
         self._is_checking = bool(self.waiting)
         if self._is_checking:
             asyncio.get_running_loop().call_later(min(_CHECK_SECONDS, self._reply_timeout / 10), self._check_waiting)
+        for checkout in list(self.waiting):
+            checkout.check(self._reply_timeout)
 
     async def connect(self, *arguments: Any, **keywords: Any) -> Connection:
         checkout = _checkout.get()

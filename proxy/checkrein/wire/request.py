@@ -106,13 +106,13 @@ class Request:
         """Where the history lies in the body, for as long as `_fields` has a stand-in for it."""
         fields, new = self._read_after(prefix) if prefix else (Fields(members(body)), [])
         self._fields = fields
-        self.settings = _without(fields, api.history_field)
-        """All its fields but the history."""
+        self.parameters = _without(fields, api.history_field)
+        """The fields beside the history, such as the model and the tools."""
         self._markers = markers_in(body, self.prefix)
         self._tool_field = "functions" if fields.get("tools", b"null") in (b"null", b"[]") else "tools"
         self.raw_tools = fields.get(self._tool_field, b"[]")
         # The history and the tools are checked when they are first read, and known from then on.
-        others = _without(self.settings, self._tool_field)
+        others = _without(self.parameters, self._tool_field)
         key = (api.name, *others.items())
         if (asked := _asked.get(key)) is None:
             _asked.put(key, asked := _read_asked(api, others), sum(map(len, others.values())))
@@ -146,7 +146,7 @@ class Request:
 
     @property
     def fields(self) -> Fields:
-        """With the history, which is copied out of the body for this. Use `settings` where that will do."""
+        """All of them. The first use copies the history out of the body, so prefer `parameters` where they will do."""
         if self._history is not None:
             self._fields[self.api.history_field], self._history = bytes(self._history), None
         return self._fields
@@ -154,13 +154,18 @@ class Request:
     def body_with(self, fields: Fields) -> bytes:
         """The body with these fields in place of its own. If they lack a history, it keeps the one that it has."""
         name = self.api.history_field
-        if fields == (self.fields if name in fields else self.settings):
+        if fields == (self.fields if name in fields else self.parameters):
             return self.body
         if name in fields or name not in self._fields:
             return join_members(fields)
         history = self._history or self._fields[name]
         in_order = {key: fields.get(key, history) for key in self._fields if key in fields or key == name}
         return join_members(in_order | fields)
+
+    @property
+    def history_length(self) -> int:
+        """The number of its items, without a top-level system prompt."""
+        return len(self.items) - self.has_system_field
 
     @property
     def new_bytes(self) -> int:
@@ -202,7 +207,7 @@ class Request:
     @property
     def output_schema(self) -> str:
         """The schema of a structured output, which the model reads too."""
-        return self.api.output_schema(self.settings)
+        return self.api.output_schema(self.parameters)
 
     @property
     def cache_marks(self) -> str:
@@ -216,26 +221,27 @@ class Request:
         """The settings that change its price."""
         if not self._markers.isdisjoint(BILLED_IN_HISTORY):
             return self.api.billing_options(self.fields)
-        key = (self.api.name, *self.settings.items())
+        key = (self.api.name, *self.parameters.items())
         if (billing := _billing.get(key)) is None:
-            _billing.put(key, billing := self.api.billing_options(self.settings), sum(map(len, self.settings.values())))
+            billing = self.api.billing_options(self.parameters)
+            _billing.put(key, billing, sum(map(len, self.parameters.values())))
         return billing
 
     @property
     def is_background(self) -> bool:
-        return self.settings.get("background") == b"true"
+        return self.parameters.get("background") == b"true"
 
     @property
     def brings_more(self) -> bool:
         """Whether the provider adds input of its own that is not in the request."""
         names = ("mcp_servers", "web_search_options", "prompt")
-        return not self.settings.keys().isdisjoint(names) or self.api.has_stored_prompt(self.settings)
+        return not self.parameters.keys().isdisjoint(names) or self.api.has_stored_prompt(self.parameters)
 
     def tools(self) -> tuple[list[ToolDefinition], bool]:
         check_depth(self.raw_tools, 1)
-        given = self.settings.value(self._tool_field)
+        given = self.parameters.value(self._tool_field)
         offered, complete = self.api.tools([given] if isinstance(given, dict) else as_objects(given))
-        return offered, complete and not self.api.has_stored_prompt(self.settings)
+        return offered, complete and not self.api.has_stored_prompt(self.parameters)
 
     def parts(self, raw: bytes) -> list[MessagePart]:
         check_depth(raw, 0 if self.has_system_field and raw is self.items[0] else 2)
@@ -250,7 +256,7 @@ class Request:
     def for_the_journal(self) -> tuple[bytes, bytes]:
         """The fields that decisions depend on, and the tools. Others, and an MCP tool's, may hold credentials."""
         kept = _DECISIVE | self.api.journaled_fields
-        fields = {name: raw for name, raw in self.settings.items() if name in kept}
+        fields = {name: raw for name, raw in self.parameters.items() if name in kept}
         if self.endpoint.model:
             fields["model"] = dumps(self.model)
         tools = self.raw_tools
@@ -268,5 +274,5 @@ class Request:
         start = int(self.has_system_field)
         self.items = [*self.items[:start], *unsent, *self.items[start:]]
         self.api.put_items(self.fields, self.items[start:])
-        self.body, self.settings = join_members(self.fields), _without(self.fields, self.api.history_field)
+        self.body, self.parameters = join_members(self.fields), _without(self.fields, self.api.history_field)
         self._markers = markers_in(self.body, None)
