@@ -303,3 +303,12 @@ def test_a_streamed_item_with_its_result_is_harmless_though_the_end_repeats_neit
     opening, _, last = response_events(items[0], [])
     model.script = raw_stream([opening, *as_stream(done), last])
     assert not is_denied(host(policies=[DENY_ALL]), "responses", stream=True)
+
+
+@pytest.mark.parametrize("item", [UNKNOWN["responses"], {"type": "function_call", "call_id": "c", **FUNCTION}])
+def test_an_item_that_is_never_done_is_judged_though_the_next_one_has_the_same_index(host, model, item):
+    opening, _, last = response_events(item, [])
+    message = worded("responses").whole()["output"][0]
+    added = [{"type": "response.output_item.added", "item": each} for each in (item, message)]
+    model.script = raw_stream([opening, *as_stream(added), last])
+    assert is_denied(host(policies=[NO_RM]), "responses", stream=True)

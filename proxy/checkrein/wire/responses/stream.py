@@ -105,6 +105,10 @@ class _TextEvent(Struct):
 _texts_in = sse.plain_events(_TextEvent, "response.output_text.delta")
 
 
+def _differ(item: Json, other: Json) -> bool:
+    return any(item.get(name) != other.get(name) for name in ("type", "id", "call_id"))
+
+
 class Reader(StreamReader):
     """Puts a reply together from the events of a Responses stream."""
 
@@ -112,9 +116,9 @@ class Reader(StreamReader):
         self._response: Json = {}
         self._items: dict[int | None, Json] = {}
         self._deltas: dict[int | None, list[str]] = {}
-        self._done: dict[int | None, Json] = {}
+        self._done: set[int | None] = set()
         self._replaced: list[Json] = []
-        """Finished items whose index a later one took, as on a server that numbers none."""
+        """Items whose index a later one took, as on a server that numbers none."""
 
     def take_text(self, chunk: bytes) -> bool:
         texts = _texts_in(chunk)
@@ -142,11 +146,7 @@ class Reader(StreamReader):
         if self.finished:
             return EventKind.LAST
         if item := as_object(data.get("item")):
-            self._items[index] = item
-            if finished := self._done.pop(index, None):
-                self._replaced.append(finished)
-            if kind == "response.output_item.done":
-                self._done[index] = item
+            self._take_item(index, item, kind)
         if index not in self._items:
             return EventKind.FILLER
         self._deltas.setdefault(index, []).append(as_text(data.get("delta")))
@@ -155,6 +155,15 @@ class Reader(StreamReader):
         if item.get("status") == "incomplete":
             return EventKind.CLOSING
         return EventKind.OPENING if as_text(kind).endswith(".added") else EventKind.TEXT
+
+    def _take_item(self, index: int | None, item: Json, event: object) -> None:
+        earlier = self._items.get(index)
+        if earlier and (index in self._done or (event == "response.output_item.added" and _differ(earlier, item))):
+            self._replaced.append(earlier)
+        self._items[index] = item
+        self._done.discard(index)
+        if event == "response.output_item.done":
+            self._done.add(index)
 
     def items(self) -> list[tuple[Json, str]]:
         """Each item of the output, with its text."""
