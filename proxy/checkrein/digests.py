@@ -32,7 +32,7 @@ def content_key(*parts: str | bytes | memoryview) -> bytes:
 
 
 def quick_hash(content: bytes | memoryview = b"") -> xxh3_128:
-    """Several times as fast as `content_key`, for where all of a run's text is hashed.
+    """Several times as fast as `content_key`, for the caches that every call looks a history or a text up in.
 
     It is not cryptographic. What keeps a client from making two texts collide is that the seed is secret.
     """

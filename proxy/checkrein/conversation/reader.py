@@ -96,7 +96,7 @@ class ConversationReader:
         calls = tuple(map(self._tool_call, parsed.tool_calls))
         if acts_in_text and not calls and find_action(parsed.text, self.table):
             calls = text_actions(split_echo(parsed.text, self.table)[0], self.table)
-        unknown = tuple(map(unclassified, parsed.unknown)) if parsed.unknown else ()
+        unknown = tuple(map(unclassified, parsed.unknown))
         return Reply(text=parsed.text, calls=calls, cut=parsed.cut, unknown=unknown)
 
     def _toolset(self, request: Request) -> ToolSet:

@@ -12,7 +12,7 @@ import re
 from msgspec import Struct
 
 from checkrein.api.shell import ShellCommand, ShellLine
-from checkrein.api.shell_wrappers import SHELLS, Words, without_options
+from checkrein.api.shell_wrappers import SHELLS, Words, program_name, without_options
 
 
 class Effects(Struct, frozen=True):
@@ -197,8 +197,7 @@ def _shows_patch(git: ShellCommand) -> bool:
 
 def _shows(words: Words | list[str]) -> bool:
     """Whether a script's name or subcommand suggests that it prints a document: `show_config.py`, `dumpdata`."""
-    operands = [word for word in words if not word.startswith("-")]
-    return bool(_NAMED_TO_SHOW.search(" ".join([word.rpartition("/")[2] for word in operands[:2]])))
+    return any(_NAMED_TO_SHOW.search(program_name(word)) for word in [w for w in words if not w.startswith("-")][:2])
 
 
 def _filter_role(command: ShellCommand) -> _Role:

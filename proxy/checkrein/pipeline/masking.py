@@ -40,7 +40,7 @@ from checkrein.upstream.interface import UpstreamRequest
 from checkrein.wire.endpoint import query_values
 from checkrein.wire.paths import MeteredRoute, metered_route
 from checkrein.wire.request import Request
-from checkrein.wire.views import ParsedResponse
+from checkrein.wire.views import ParsedResponse, RawToolCall
 
 _HOOK = "find_secrets"
 _LARGE_BODY = 1 << 20
@@ -130,10 +130,7 @@ def hide_in_reply(context: RequestContext, received: Received) -> Received:
         return received
 
     def hidden(hide: Edit) -> ParsedResponse:
-        calls, unknown = (
-            tuple(replace(call, arguments=edit_arguments(call.arguments, hide)) for call in made)
-            for made in (parsed.tool_calls, parsed.unknown)
-        )
+        calls, unknown = _hide_in_calls(parsed.tool_calls, hide), _hide_in_calls(parsed.unknown, hide)
         return replace(parsed, text=hide(parsed.text), tool_calls=calls, unknown=unknown)
 
     try:
@@ -141,6 +138,10 @@ def hide_in_reply(context: RequestContext, received: Received) -> Received:
         return replace(received, parsed=hidden(_masker(context, policies, restorer.vault).mask_text))
     except ProxyError as error:
         return replace(received, parsed=hidden(_masker(context, [], restorer.vault).mask_text), broken=error)
+
+
+def _hide_in_calls(calls: Sequence[RawToolCall], hide: Edit) -> tuple[RawToolCall, ...]:
+    return tuple(replace(call, arguments=edit_arguments(call.arguments, hide)) for call in calls)
 
 
 async def _mask_body(

@@ -106,7 +106,7 @@ class ModelPayload(Struct, frozen=True, kw_only=True):
     def build(self, target: Target, output_limit: int | None) -> Outbound:
         original, api = self.original, self.original.api
         is_adapted = self._needs_adapting(target)
-        # Copying a long history is costly. Without one, `body_with` keeps the client's where it is.
+        # A long history is costly to copy, so `fields` lacks it where no step reads it. `body_with` puts it back.
         fields = Fields(self.fields or (original.fields if is_adapted else original.parameters))
         modern, additions = target.info.modern != target.quirks.wants_other_limit_name, set()
         provider = target.route.provider.name

@@ -1,6 +1,6 @@
 """Group commit: chooses which of the waiting transactions go into the next commit.
 
-A commit costs about the same for sixteen transactions as for one, so under load they wait for each other:
+The transactions of one commit share its sync to disk, or its round trip. So under load they wait for each other:
 
 | Transaction | Waits |
 |---|---|

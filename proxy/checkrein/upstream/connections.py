@@ -91,7 +91,9 @@ class HostClient:
 
     async def send(self, method: str, url: URL, headers: CIMultiDict[str], body: bytes) -> UpstreamResponse:
         """Returns when the reply's headers have come."""
-        session, pool = self._opened = self._opened or self._open()
+        if self._opened is None:
+            self._opened = self._open()
+        session, pool = self._opened
         lacks_automatic = not all(map(headers.__contains__, _AUTOMATIC))
         while True:
             # The wait for a reply begins once there is a connection. Connecting has time limits of its own.

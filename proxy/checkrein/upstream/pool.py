@@ -30,6 +30,7 @@ IDLE_SECONDS = 4
 _CROSSING_SECONDS = 2
 # What closing a connection adds to the unacknowledged bytes at most: a TLS alert and a FIN.
 _CLOSING_BYTES = 128
+# How often the requests that wait for a reply are checked, and so how late a timeout may come.
 _CHECK_SECONDS = 0.25
 
 
@@ -75,6 +76,7 @@ class Checkout:
         self._pool.watch(self)
 
     def check(self, timeout: float) -> None:
+        """Cuts the connection if the reply is overdue. Drops the socket's copy once no close can cross the request."""
         silence = time.monotonic() - self._taken
         if silence >= timeout:
             self._stop_watching()

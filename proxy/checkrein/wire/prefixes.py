@@ -29,7 +29,8 @@ PDF_OPENINGS = (b'"JVBER', b'"data:')
 MARKERS = (CACHE_MARK, LIFETIME, *BILLED_IN_HISTORY, *PDF_OPENINGS)
 """Rare bytes. A body that lacks one needn't be searched for what it would show."""
 
-_ANY_MARKER = re.compile(b"|".join(MARKERS))  # They all begin with a quote, which makes this one fast pass.
+# They all begin with a quote, which makes this one fast pass.
+_ANY_MARKER = re.compile(b"|".join(map(re.escape, MARKERS)))
 _STRIDE = 4_096
 _WINDOW = 256
 _MOST_PROBES = 64

@@ -146,7 +146,7 @@ class Request:
 
     @property
     def fields(self) -> Fields:
-        """All of them. The first use copies the history out of the body, so prefer `parameters` where they will do."""
+        """The top level with the history. The first use copies that out of the body, which `parameters` avoids."""
         if self._history is not None:
             self._fields[self.api.history_field], self._history = bytes(self._history), None
         return self._fields

@@ -18,8 +18,8 @@ def as_call(kind: str, output: Json) -> RawToolCall:
     if arguments is None:
         fields = {key: value for key, value in output.items() if key not in _NOT_ARGUMENTS and value is not None}
         # A text beside other fields may be only one of the arguments, such as a command's standard input.
-        is_all = as_object(fields.get("input")) or fields.keys() == {"input"}
-        arguments = fields["input"] if is_all else fields
+        input_is_all = as_object(fields.get("input")) or fields.keys() == {"input"}
+        arguments = fields["input"] if input_is_all else fields
     return RawToolCall(
         as_text(output.get("call_id") or output.get("id")),
         as_text(output.get("name")) or kind.removesuffix("_call") or "unknown",
@@ -27,9 +27,9 @@ def as_call(kind: str, output: Json) -> RawToolCall:
     )
 
 
-def add_piece(so_far: Json, piece: Json) -> None:
+def merge_delta(so_far: Json, delta: Json) -> None:
     """Joins texts and lists, and merges objects, as clients do. A name or a type may come again whole."""
-    left = [(so_far, piece)]
+    left = [(so_far, delta)]
     while left:
         holder, more = left.pop()
         for key, value in more.items():

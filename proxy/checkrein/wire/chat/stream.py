@@ -18,7 +18,7 @@ from checkrein.wire.rawjson import (
     as_text,
     loads_object,
 )
-from checkrein.wire.unknown_output import add_piece
+from checkrein.wire.unknown_output import merge_delta
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
 
@@ -125,7 +125,7 @@ class _Calls:
             call.arguments.append(arguments)
         elif not call.name:
             call.kind = call.kind or as_text(delta.get("type"))
-            add_piece(call.other_fields, other_fields(delta))
+            merge_delta(call.other_fields, other_fields(delta))
 
     def parsed(self) -> tuple[RawToolCall, ...]:
         return tuple(call.parsed() for call in self._calls)

@@ -28,7 +28,7 @@ _QUERIES = {"webSearchQueries": "web_search", "imageSearchQueries": "web_search"
 _HARMLESS_DATA = spellings(
     "inlineData", "fileData", "executableCode", "codeExecutionResult", "functionResponse", "toolCall", "toolResponse"
 )
-_NOT_UNKNOWN = spellings(
+_TEXT_CALLS_AND_METADATA = spellings(
     "text",
     "functionCall",
     "thought",
@@ -97,7 +97,7 @@ def bill_of(usage: Json) -> tuple[Usage, ...]:
 
 def _unknown_in(part: Json) -> list[RawToolCall]:
     """For a part with no text and no call. Beside data of a known kind, an unknown field only describes that data."""
-    data = {key: value for key, value in part.items() if key not in _NOT_UNKNOWN and value is not None}
+    data = {key: value for key, value in part.items() if key not in _TEXT_CALLS_AND_METADATA and value is not None}
     if not _HARMLESS_DATA.isdisjoint(data):
         return []
     return [as_call(key, value if isinstance(value, dict) else {"input": value}) for key, value in data.items()]

@@ -20,7 +20,7 @@ from checkrein.wire.rawjson import (
     dumps_text,
     loads,
 )
-from checkrein.wire.unknown_output import add_piece, as_call
+from checkrein.wire.unknown_output import as_call, merge_delta
 from checkrein.wire.views import ParsedResponse, RawToolCall
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -90,7 +90,7 @@ class _Block:
         """The block as a call, with what its deltas add to each field."""
         whole: Json = {}
         for piece in (self.start, *(self.unknown_deltas or ())):
-            add_piece(whole, piece)
+            merge_delta(whole, piece)
         if streamed := as_text(whole.pop("partial_json", "")):
             try:
                 whole["input"] = loads(streamed.encode(errors="replace"))
